@@ -1,0 +1,29 @@
+"""Relforge turns a relational database into a model and SQL features that cannot see the future."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from relforge.database.connect import connect
+    from relforge.errors import InputError
+    from relforge.runs.run import Run, load
+    from relforge.runs.start import run
+    from relforge.tasks.task import Task
+
+__all__ = ["InputError", "Run", "Task", "connect", "load", "run"]
+
+# Resolved on first use, so that `relforge --help` and scoring import only what they need.
+_HOMES = {
+    "InputError": "errors",
+    "Run": "runs.run",
+    "Task": "tasks.task",
+    "connect": "database.connect",
+    "load": "runs.run",
+    "run": "runs.start",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'relforge' has no attribute {name!r}")
+    return getattr(import_module(f"relforge.{_HOMES[name]}"), name)

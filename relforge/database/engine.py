@@ -1,0 +1,95 @@
+"""The one place that runs SQL."""
+
+import tempfile
+import threading
+from typing import Any
+
+import duckdb
+import pandas as pd
+import pyarrow as pa
+
+from relforge.database.database import Database
+from relforge.database.sql import literal, quote
+
+MAX_SPILL = "50GB"
+NUMBER_TYPES = ("BIGINT", "DOUBLE")
+
+
+class Engine:
+    """DuckDB over one database, which can read that database's files and nothing else.
+
+    `raw.<table>` holds every row and column, in the types of `types`: BIGINT, DOUBLE (NaN and infinities are NULL),
+    BOOLEAN, TIMESTAMP (UTC), VARCHAR and VARCHAR[]. Safe to call from several threads.
+    """
+
+    def __init__(self, database: Database, memory_limit: str | None = None) -> None:
+        self.database = database
+        self.types: dict[str, dict[str, str]] = {}
+        self._spill = tempfile.TemporaryDirectory(prefix="relforge-")
+        self._local = threading.local()
+        config: dict[str, Any] = {
+            "temp_directory": self._spill.name,
+            "max_temp_directory_size": MAX_SPILL,
+            "autoinstall_known_extensions": False,
+        }
+        self._root = duckdb.connect(config=config | ({"memory_limit": memory_limit} if memory_limit else {}))
+        self.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL parquet_metadata_cache = true; CREATE SCHEMA raw")
+        paths = {name: literal(str(path.resolve())) for name, path in database.files.items()}
+        self.execute(f"SET allowed_paths = [{', '.join(paths.values())}]; SET enable_external_access = false")
+        for name, path in paths.items():
+            self._attach(name, f"read_parquet({path}, hive_partitioning = false)")
+
+    def execute(self, sql: str) -> duckdb.DuckDBPyConnection:
+        return self._cursor.execute(sql)
+
+    def arrow(self, sql: str) -> pa.Table:
+        return self._cursor.sql(sql).to_arrow_table()
+
+    def frame(self, sql: str) -> pd.DataFrame:
+        return self.execute(sql).df()
+
+    def rows(self, sql: str) -> list[tuple[Any, ...]]:
+        return self.execute(sql).fetchall()
+
+    def value(self, sql: str) -> Any:
+        return self.rows(sql)[0][0]
+
+    def store(self, name: str, data: pd.DataFrame | pa.Table) -> None:
+        """Copy `data` into the table `name`, replacing it."""
+        self._cursor.register("_rf_incoming", data)
+        self.execute(f"CREATE OR REPLACE TABLE {quote(name)} AS FROM _rf_incoming")
+        self._cursor.unregister("_rf_incoming")
+
+    def close(self) -> None:
+        self._root.close()
+        self._spill.cleanup()
+
+    @property
+    def _cursor(self) -> duckdb.DuckDBPyConnection:
+        if not hasattr(self._local, "cursor"):
+            self._local.cursor = self._root.cursor()
+            self._local.cursor.execute("SET enable_progress_bar = false")
+        return self._local.cursor
+
+    def _attach(self, table: str, scan: str) -> None:
+        stored = {name: kind for name, kind, *_ in self.rows(f"DESCRIBE FROM {scan}")}
+        self.types[table] = {name: _working_type(kind) for name, kind in stored.items()}
+        columns = []
+        for name, kind in self.types[table].items():
+            value = quote(name) if stored[name] == kind else f"CAST({quote(name)} AS {kind})"
+            if kind == "DOUBLE":
+                value = f"CASE WHEN isfinite({value}) THEN {value} END"
+            columns.append(f"{value} AS {quote(name)}")
+        self.execute(f"CREATE VIEW raw.{quote(table)} AS SELECT {', '.join(columns)} FROM {scan}")
+
+
+def _working_type(stored: str) -> str:
+    if stored.endswith("]"):
+        return "VARCHAR[]"
+    if stored.startswith(("DATE", "TIMESTAMP")):
+        return "TIMESTAMP"
+    if stored.startswith(("DOUBLE", "FLOAT", "DECIMAL")):
+        return "DOUBLE"
+    if stored.endswith(("INT", "INTEGER")):
+        return "BIGINT"
+    return stored if stored == "BOOLEAN" else "VARCHAR"

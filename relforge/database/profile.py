@@ -1,0 +1,133 @@
+"""Semantic types and statistics of the columns that a task may see, as of one moment."""
+
+import re
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from relforge.database.engine import NUMBER_TYPES
+from relforge.database.schema import SemanticType
+from relforge.database.sql import literal, quote
+from relforge.database.visibility import NEVER, Timeline
+
+FREQUENT_VALUES = 12
+CODE_WORDS = {"id", "code", "type", "status", "category", "kind", "class", "key", "zip", "postcode", "mode", "group"}
+
+
+@dataclass(frozen=True)
+class ColumnProfile:
+    name: str
+    sql_type: str
+    kind: SemanticType
+    present: int
+    distinct: int
+    low: Any = None
+    high: Any = None
+    mean: float | None = None
+    """Of the values for numbers, and of their length for text."""
+    digits: bool = False
+    """Text that holds only numbers, such as ordinal bins."""
+    frequent: list[tuple[Any, int]] = field(default_factory=list)
+    """For categories, the commonest values with their row counts."""
+
+
+@dataclass(frozen=True)
+class TableProfile:
+    name: str
+    rows: int
+    columns: dict[str, ColumnProfile]
+
+
+def profile(timeline: Timeline, as_of: datetime | None = None) -> dict[str, TableProfile]:
+    """Describe every table as it stood at `as_of`, or whole. The result does not depend on row order."""
+    moment = literal(as_of) if as_of else NEVER
+    return {table: _profile_table(timeline, table, moment) for table in timeline.tables}
+
+
+def words(name: str) -> list[str]:
+    """`orderLineID` and `order_line_id` both give order, line, id."""
+    spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", " ", name)
+    return re.findall(r"[^\W_]+", spaced.lower())
+
+
+def _profile_table(timeline: Timeline, table: str, moment: str) -> TableProfile:
+    engine, types = timeline.engine, timeline.columns(table)
+    source = f"({timeline.snapshot(table, moment)})"
+    measures = {name: _measures(quote(name), kind) for name, kind in types.items()}
+    structs = ("{" + ", ".join(f"{key}: {sql}" for key, sql in m.items()) + "}" for m in measures.values())
+    rows, *answers = engine.rows(f"SELECT count(*), {', '.join(structs)} FROM {source}")[0]
+    stats = dict(zip(types, answers, strict=True))
+    kinds = {name: _semantic_type(timeline, table, name, stats[name]) for name in types}
+    frequent = _frequent_values(timeline, source, [name for name in types if kinds[name] == "categorical"])
+    columns = {
+        name: ColumnProfile(
+            name,
+            types[name],
+            kinds[name],
+            s["present"],
+            s["values"],
+            s.get("low"),
+            s.get("high"),
+            s.get("mean"),
+            bool(s.get("digits")),
+            frequent.get(name, []),
+        )
+        for name, s in stats.items()
+    }
+    return TableProfile(table, rows, columns)
+
+
+def _measures(column: str, sql_type: str) -> dict[str, str]:
+    measures = {"present": f"count({column})", "values": f"count(DISTINCT {column})"}
+    if sql_type in (*NUMBER_TYPES, "TIMESTAMP"):
+        measures |= {"low": f"min({column})", "high": f"max({column})"}
+    if sql_type in NUMBER_TYPES:
+        measures["mean"] = f"avg({column})"
+    if sql_type == "VARCHAR":
+        measures["mean"] = f"avg(strlen({column}))"
+        measures["spaced"] = f"avg(contains(trim({column}), ' ')::INT)"
+        measures["listed"] = f"avg((contains({column}, '|') OR contains({column}, ';'))::INT)"
+        measures["digits"] = f"bool_and({column} IS NULL OR coalesce(isfinite(TRY_CAST({column} AS DOUBLE)), false))"
+    return measures
+
+
+def _frequent_values(timeline: Timeline, source: str, columns: list[str]) -> dict[str, list[tuple[Any, int]]]:
+    if not columns:
+        return {}
+    lists = (
+        f"(SELECT list((value, n) ORDER BY n DESC, value) FROM (SELECT {column} AS value, count(*) AS n FROM {source} "
+        f"WHERE {column} IS NOT NULL GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT {FREQUENT_VALUES}))"
+        for column in map(quote, columns)
+    )
+    answers = timeline.engine.rows(f"SELECT {', '.join(lists)}")[0]
+    return {name: values or [] for name, values in zip(columns, answers, strict=True)}
+
+
+def _semantic_type(timeline: Timeline, table: str, column: str, stats: dict[str, Any]) -> SemanticType:
+    spec, sql_type = timeline.schema.tables[table], timeline.columns(table)[column]
+    present, distinct = stats["present"], stats["values"]
+    if spec.primary_key == [column] and sql_type != "TIMESTAMP":
+        return "identifier"
+    if column in spec.types:
+        return spec.types[column]
+    if sql_type == "TIMESTAMP":
+        return "time"
+    if sql_type == "VARCHAR[]":
+        return "multicategorical"
+    if sql_type == "BOOLEAN":
+        return "categorical"
+    unique = distinct > 20 and distinct > 0.9 * present
+    if any(column in key.columns for key in spec.foreign_keys):
+        return "identifier" if unique else "categorical"
+    if sql_type in NUMBER_TYPES:
+        # Small counts stay numerical: only a name says that a number is a code.
+        whole = sql_type == "BIGINT" or all(float(stats[end] or 0).is_integer() for end in ("low", "high"))
+        if whole and CODE_WORDS.intersection(words(column)[-1:]):
+            return "identifier" if unique else "categorical"
+        numbering = sql_type == "BIGINT" and distinct == present > 50 and stats["high"] - stats["low"] < 1.5 * distinct
+        return "identifier" if numbering else "numerical"
+    if (stats["listed"] or 0) > 0.3 and stats["mean"] < 200:
+        return "multicategorical"
+    if (stats["spaced"] or 0) > 0.5 and (unique or (distinct > 1000 and stats["mean"] > 20)):
+        return "text"
+    return "identifier" if unique else "categorical"

@@ -1,0 +1,53 @@
+"""Keys and times of a database: the contents of schema.yaml."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+SemanticType = Literal["numerical", "categorical", "multicategorical", "text", "time", "identifier"]
+
+
+class ForeignKey(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    columns: list[str]
+    references: str
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    primary_key: list[str] = []
+    time: str | None = None
+    foreign_keys: list[ForeignKey] = []
+    known_at: dict[str, str] = {}
+    ignore: list[str] = []
+    types: dict[str, SemanticType] = {}
+
+
+@dataclass(frozen=True)
+class Relationship:
+    """A foreign key with both of its ends."""
+
+    child: str
+    columns: tuple[str, ...]
+    parent: str
+    key: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"{self.child}.{'+'.join(self.columns)} -> {self.parent}"
+
+
+class Schema(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    tables: dict[str, Table]
+
+    @property
+    def relationships(self) -> list[Relationship]:
+        return [
+            Relationship(name, tuple(key.columns), key.references, tuple(self.tables[key.references].primary_key))
+            for name, table in self.tables.items()
+            for key in table.foreign_keys
+        ]

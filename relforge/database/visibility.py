@@ -1,0 +1,196 @@
+"""What a row may see. Features, profiles, agents' queries, the graph sampler and scoring all read through here."""
+
+from datetime import datetime, timedelta
+from functools import cached_property
+
+from pydantic import BaseModel
+
+from relforge.database.engine import Engine
+from relforge.database.schema import Relationship, Schema
+from relforge.database.sql import equal, literal, quote
+
+TIME = "_rf_time"
+VISIBLE = "_rf_visible"
+INHERITED_TIME = "inherited_time"
+ALWAYS = "TIMESTAMP '0001-01-01 00:00:00'"
+NEVER = "TIMESTAMP '9999-12-31 23:59:59'"
+
+
+class Visibility(BaseModel):
+    """The decisions that the visibility rule needs. They are made once for a task and stored with its run."""
+
+    entity: str
+    timed: bool = False
+    own_time: bool = False
+    """Each cutoff is the entity row's own time, so other rows must be strictly earlier."""
+    freeze: datetime | None = None
+    hidden: dict[str, list[str]] = {}
+    bare_dates: dict[str, list[str]] = {}
+    target: str | None = None
+    """The entity column that is predicted. Other rows' values are known after `horizon`; without one, never."""
+    horizon: timedelta | None = None
+
+
+def find_bare_dates(engine: Engine) -> dict[str, list[str]]:
+    """The time and `known_at` columns that are midnight throughout."""
+    found = {}
+    for name, table in engine.database.schema.tables.items():
+        if clocks := [clock for clock in dict.fromkeys([table.time, *table.known_at.values()]) if clock]:
+            tests = ", ".join(f"bool_and({quote(c)} = date_trunc('day', {quote(c)}))" for c in clocks)
+            answers = engine.rows(f"SELECT {tests} FROM raw.{quote(name)}")[0]
+            found[name] = [clock for clock, bare in zip(clocks, answers, strict=True) if bare]
+    return {name: clocks for name, clocks in found.items() if clocks}
+
+
+def time_sources(schema: Schema, table: str, path: tuple[str, ...] = ()) -> list[Relationship]:
+    """The foreign keys through which a table without a time column inherits one."""
+    if schema.tables[table].time:
+        return []
+    path = (*path, table)
+    return [
+        link
+        for link in schema.relationships
+        if link.child == table
+        and link.parent not in path
+        and (schema.tables[link.parent].time or time_sources(schema, link.parent, path))
+    ]
+
+
+class Timeline:
+    """A database in which every row and late value carries the moment from which it may be seen.
+
+    The view `view(table)` has the columns that the task may use. Where `is_timed(table)`, it also has `TIME`
+    (the row's own or inherited time) and `VISIBLE` (the first cutoff that sees it). A column in `late(table)` has
+    a companion with the first cutoff that sees its value. Rows that are never visible are not in the view.
+    """
+
+    def __init__(self, engine: Engine, visibility: Visibility) -> None:
+        self.engine = engine
+        self.visibility = visibility
+        self.schema = engine.database.schema
+        self._sources = {name: time_sources(self.schema, name) for name in self.schema.tables}
+        self._columns = {name: self._usable_columns(name) for name in self.schema.tables}
+        self.tables = [name for name, columns in self._columns.items() if columns]
+        engine.execute("CREATE SCHEMA IF NOT EXISTS timeline")
+        for name in self.tables:
+            engine.execute(f"CREATE OR REPLACE VIEW {self.view(name)} AS {self.definition(name)}")
+
+    @property
+    def entity_key(self) -> list[str]:
+        return self.schema.tables[self.visibility.entity].primary_key
+
+    @cached_property
+    def relationships(self) -> list[Relationship]:
+        """The foreign keys whose columns exist for this task."""
+        return [
+            link
+            for link in self.schema.relationships
+            if set(link.columns) <= set(self.columns(link.child)) and set(link.key) <= set(self.columns(link.parent))
+        ]
+
+    def view(self, table: str) -> str:
+        return f"timeline.{quote(table)}"
+
+    def columns(self, table: str) -> dict[str, str]:
+        """Names and SQL types of the columns that exist for this task."""
+        return self._columns[table]
+
+    def is_timed(self, table: str) -> bool:
+        return self.visibility.timed and bool(self.schema.tables[table].time or self._sources[table])
+
+    def clock(self, table: str) -> str | None:
+        """The column that a query can use as the row's time."""
+        name = self.schema.tables[table].time or INHERITED_TIME
+        return name if self.is_timed(table) and name in self.columns(table) else None
+
+    def is_bare(self, table: str, column: str) -> bool:
+        return column in self.visibility.bare_dates.get(table, ())
+
+    def late(self, table: str) -> dict[str, str]:
+        """For each column that becomes known after its row, the view's column that says when."""
+        clocks = self._late_clocks(table)
+        order = list(dict.fromkeys(clocks.values()))
+        return {column: f"_rf_known_{order.index(clock)}" for column, clock in clocks.items()}
+
+    def own_keys(self, table: str) -> list[tuple[str, ...]]:
+        """The entity's columns that name rows of `table` which it may see from their own time, not strictly after."""
+        if not (self.visibility.own_time and self.is_timed(table)):
+            return []
+        entity = self.visibility.entity
+        referenced = [link.columns for link in self.relationships if (link.child, link.parent) == (entity, table)]
+        return [tuple(self.entity_key)] * (table == entity) + referenced
+
+    def row_test(self, table: str, alias: str, as_of: str, entity: str | None = None) -> str:
+        """The condition under which a row of the view is visible at `as_of`, to the entity row `entity` if given."""
+        if not self.is_timed(table):
+            return "TRUE"
+        test = f"{alias}.{VISIBLE} <= {as_of}"
+        if entity is None or not (own := self.own_keys(table)):
+            return test
+        key = self.schema.tables[table].primary_key
+        named = " OR ".join(f"({equal(alias, key, entity, columns)})" for columns in own)
+        return f"({test} OR ({alias}.{TIME} <= {as_of} AND ({named})))"
+
+    def cell(self, table: str, column: str, alias: str, as_of: str) -> str:
+        """A column of the view as it is known at `as_of`."""
+        value, known = f"{alias}.{quote(column)}", self.late(table).get(column)
+        return f"CASE WHEN {alias}.{known} <= {as_of} THEN {value} END" if known else value
+
+    def snapshot(self, table: str, as_of: str, entity: str | None = None) -> str:
+        """A SELECT of the table as it stood at the SQL expression `as_of`."""
+        cells = ", ".join(f"{self.cell(table, c, '_rf_t', as_of)} AS {quote(c)}" for c in self.columns(table))
+        return f"SELECT {cells} FROM {self.view(table)} AS _rf_t WHERE {self.row_test(table, '_rf_t', as_of, entity)}"
+
+    def definition(self, table: str) -> str:
+        """The SELECT behind `view(table)`."""
+        stored = self.engine.types[table]
+        columns = [f"t.{quote(c) if c in stored else TIME} AS {quote(c)}" for c in self.columns(table)]
+        known = {self.late(table)[column]: clock for column, clock in self._late_clocks(table).items()}
+        columns += [f"{clock} AS {name}" for name, clock in known.items()]
+        if not self.is_timed(table):
+            return f"SELECT {', '.join(columns)} FROM raw.{quote(table)} AS t"
+        columns += [f"t.{TIME}", f"t.{VISIBLE}"]
+        return f"SELECT {', '.join(columns)} FROM ({self._dated(table)}) AS t WHERE t.{VISIBLE} < {NEVER}"
+
+    def _usable_columns(self, table: str) -> dict[str, str]:
+        rule = self.visibility
+        absent = {*self.schema.tables[table].ignore, *rule.hidden.get(table, ())}
+        if table == rule.entity and rule.target and not (rule.horizon and self.is_timed(table)):
+            absent.add(rule.target)
+        columns = {name: kind for name, kind in self.engine.types[table].items() if name not in absent}
+        if columns and rule.timed and self._sources[table] and INHERITED_TIME not in self.engine.types[table]:
+            columns[INHERITED_TIME] = "TIMESTAMP"
+        return columns
+
+    def _late_clocks(self, table: str) -> dict[str, str]:
+        rule, spec = self.visibility, self.schema.tables[table]
+        if not rule.timed:
+            return {}
+        # A clock lies in the future until it strikes, so it hides itself too.
+        known_at = {clock: clock for clock in spec.known_at.values()} | spec.known_at
+        clocks = {c: self._first_cutoff(table, clock) for c, clock in known_at.items() if clock != spec.time}
+        if table == rule.entity and rule.target and rule.horizon and self.is_timed(table):
+            matured = f"t.{VISIBLE} + {literal(rule.horizon)}"
+            declared = clocks.get(rule.target)
+            clocks[rule.target] = f"greatest({matured}, coalesce({declared}, {NEVER}))" if declared else matured
+        return {column: clock for column, clock in clocks.items() if column in self.columns(table)}
+
+    def _first_cutoff(self, table: str, clock: str) -> str:
+        value = f"t.{quote(clock)}"
+        if self.is_bare(table, clock):
+            return f"{value} + INTERVAL '1' DAY"
+        return f"{value} + INTERVAL '1' MICROSECOND" if self.visibility.own_time else value
+
+    def _dated(self, table: str, path: tuple[str, ...] = ()) -> str:
+        """Every raw row with its time and first cutoff. Hidden keys still pass time on: that can only hide more."""
+        source = f"raw.{quote(table)} AS t"
+        if clock := self.schema.tables[table].time:
+            visible = f"coalesce({self._first_cutoff(table, clock)}, {NEVER})"
+            return f"SELECT t.*, t.{quote(clock)} AS {TIME}, {visible} AS {VISIBLE} FROM {source}"
+        parents = {f"p{i}": link for i, link in enumerate(time_sources(self.schema, table, path))}
+        for alias, link in parents.items():
+            parent = self._dated(link.parent, (*path, table))
+            source += f" LEFT JOIN ({parent}) AS {alias} ON {equal('t', link.columns, alias, link.key)}"
+        times = ", ".join(f"{alias}.{TIME}" for alias in parents)
+        visible = ", ".join(f"coalesce({alias}.{VISIBLE}, {ALWAYS})" for alias in parents)
+        return f"SELECT t.*, greatest({times}) AS {TIME}, greatest({visible}) AS {VISIBLE} FROM {source}"
