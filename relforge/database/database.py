@@ -11,10 +11,12 @@ from relforge.database.schema import Schema
 class Database:
     """Typed Parquet files, one a table, and a schema that has been checked against them.
 
-    `name` says where the data came from and holds no password. `notices` are things the user should be told.
+    `name` says where the data came from and holds no password. `notices` are things the user should be told,
+    and `evidence` gives the reason for each key and time that was inferred.
     """
 
     name: str
     schema: Schema
     files: Mapping[str, Path]
     notices: tuple[str, ...] = ()
+    evidence: tuple[str, ...] = ()
