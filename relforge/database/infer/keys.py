@@ -1,0 +1,73 @@
+"""Complete a schema's keys and times. What is declared stays."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from relforge.database.engine import Engine
+from relforge.database.infer import names
+from relforge.database.infer.foreign_keys import Match, composite_matches, simple_matches
+from relforge.database.infer.primary_keys import CHANCE_ROWS, candidate_keys, composite_key, is_own_id
+from relforge.database.infer.sample import Sample
+from relforge.database.infer.times import row_time
+from relforge.database.schema import ForeignKey, Schema
+
+
+def add_simple_keys(engine: Engine, samples: Mapping[str, Sample], schema: Schema) -> list[str]:
+    """Add keys of one column to `schema`, and return the evidence."""
+    candidates = {
+        name: table.primary_key or candidate_keys(samples[name])
+        for name, table in schema.tables.items()
+        if len(table.primary_key) < 2
+    }
+    matches = [match for match in simple_matches(engine, samples, candidates) if _is_new(match, schema)]
+    votes = Counter((match.link.parent, match.link.key[0]) for match in matches)
+    foreign = {(link.child, *link.columns) for link in (*schema.relationships, *(match.link for match in matches))}
+    evidence = []
+    for name, columns in candidates.items():
+        if samples[name].rows < CHANCE_ROWS:
+            columns = [c for c in columns if (name, c) not in foreign or names.likeness(c, name) or votes[name, c]]
+        if columns and not schema.tables[name].primary_key:
+            key = max(columns, key=lambda c: (votes[name, c], is_own_id(name, c), (name, c) not in foreign))
+            schema.tables[name].primary_key = [key]
+            evidence.append(f"{name}.{key} is the primary key: filled in and unique in {samples[name].rows:,} rows")
+    kept = [match for match in matches if list(match.link.key) == schema.tables[match.link.parent].primary_key]
+    return evidence + _add_links(schema, kept)
+
+
+def add_times(samples: Mapping[str, Sample], schema: Schema) -> list[str]:
+    parents = {link.parent for link in schema.relationships if link.parent != link.child}
+    evidence = []
+    for name, table in schema.tables.items():
+        is_event = name not in parents and any(key.columns != table.primary_key for key in table.foreign_keys)
+        if not table.time and (found := row_time(samples[name], is_event)):
+            table.time = found[0]
+            evidence.append(f"{name}.{table.time} is the row's time: {found[1]}")
+    return evidence
+
+
+def add_composite_keys(engine: Engine, samples: Mapping[str, Sample], schema: Schema) -> list[str]:
+    evidence = []
+    for name, table in schema.tables.items():
+        foreign = {column for key in table.foreign_keys for column in key.columns}
+        if not table.primary_key and samples[name].rows and (key := composite_key(samples[name], foreign, table.time)):
+            table.primary_key = key
+            evidence.append(
+                f"{name}.{'+'.join(key)} is the primary key: unique together in {samples[name].rows:,} rows"
+            )
+    matches = [match for match in composite_matches(engine, samples, schema) if _is_new(match, schema)]
+    return evidence + _add_links(schema, matches)
+
+
+def _is_new(match: Match, schema: Schema) -> bool:
+    """Whether no declared key covers these columns already, or leads the opposite way."""
+    link = match.link
+    child, parent = schema.tables[link.child], schema.tables[link.parent]
+    return not any(set(link.columns) <= set(key.columns) for key in child.foreign_keys) and not any(
+        key.references == link.child and tuple(key.columns) == link.key for key in parent.foreign_keys
+    )
+
+
+def _add_links(schema: Schema, matches: list[Match]) -> list[str]:
+    for link in (match.link for match in matches):
+        schema.tables[link.child].foreign_keys.append(ForeignKey(columns=list(link.columns), references=link.parent))
+    return [str(match) for match in matches]

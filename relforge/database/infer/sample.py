@@ -1,0 +1,79 @@
+"""A few thousand rows of each table, on which guesses are formed before the whole table confirms them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from relforge.database.engine import Engine
+from relforge.database.sql import quote
+
+SAMPLE_ROWS = 5000
+LONGEST_KEY = 300
+
+
+def sample_query(source: str, rows: int) -> str:
+    """About `SAMPLE_ROWS` of the `rows` rows of `source`, shuffled. Row order in the file changes nothing."""
+    step = max(1, rows // SAMPLE_ROWS)
+    return (
+        f"SELECT * FROM {source} AS _rf_s WHERE hash(_rf_s) % {step} = 0 ORDER BY hash(_rf_s) LIMIT {2 * SAMPLE_ROWS}"
+    )
+
+
+@dataclass(frozen=True)
+class Values:
+    """The distinct sampled values of a column that could be a key: whole numbers, or short text."""
+
+    distinct: pa.Array
+    unique: bool
+    numeric: bool
+    """Whole numbers, even if stored as text. Those of unrelated columns overlap by chance."""
+
+
+class Sample:
+    def __init__(self, engine: Engine, table: str) -> None:
+        self.engine, self.table = engine, table
+        self.types = engine.types[table]
+        self.source = f"raw.{quote(table)}"
+        self.rows: int = engine.value(f"SELECT count(*) FROM {self.source}")
+        self.data = engine.arrow(sample_query(self.source, self.rows))
+
+    @cached_property
+    def keylike(self) -> dict[str, Values]:
+        found = {
+            name: self._values(name) for name, kind in self.types.items() if kind in ("BIGINT", "DOUBLE", "VARCHAR")
+        }
+        return {name: values for name, values in found.items() if values}
+
+    @cached_property
+    def dates(self) -> pd.DataFrame:
+        return self.data.select([name for name, kind in self.types.items() if kind == "TIMESTAMP"]).to_pandas()
+
+    def is_key(self, columns: list[str]) -> bool:
+        """Whether the columns are filled in and unique in the whole table."""
+        if any(self.data[name].null_count for name in columns):
+            return False
+        if self.data.select(columns).group_by(columns, use_threads=False).aggregate([]).num_rows < self.data.num_rows:
+            return False
+        if self.data.num_rows == self.rows:
+            return True
+        names = list(map(quote, columns))
+        filled = " AND ".join(f"{name} IS NOT NULL" for name in names)
+        distinct = f"SELECT DISTINCT {', '.join(names)} FROM {self.source} WHERE {filled}"
+        return bool(self.engine.value(f"SELECT count(*) FROM ({distinct})") == self.rows)
+
+    def _values(self, name: str) -> Values | None:
+        distinct = pc.unique(self.data[name]).drop_null()
+        if not len(distinct):
+            return None
+        unique = len(distinct) == self.data.num_rows
+        if self.types[name] == "VARCHAR":
+            if pc.max(pc.binary_length(distinct)).as_py() > LONGEST_KEY:
+                return None
+            return Values(distinct, unique, pc.all(pc.match_substring_regex(distinct, r"^-?\d{1,9}$")).as_py())
+        try:
+            return Values(distinct.cast(pa.int64()), unique, numeric=True)
+        except pa.ArrowInvalid:
+            return None

@@ -1,0 +1,186 @@
+"""Columns that give the target away: copies of it, and columns that are written together with it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from relforge.database.engine import Engine
+from relforge.database.schema import Relationship
+from relforge.database.sql import equal, literal, quote
+from relforge.database.visibility import NEVER, TIME, Timeline
+from relforge.tasks.examples import CUTOFF, Examples
+
+SAMPLE_ROWS = 2000
+MIN_ROWS = 20
+CERTAIN = 0.98
+
+
+def find_target_leaks(engine: Engine, examples: Examples) -> dict[tuple[str, str], str]:
+    """The reason against each suspect (table, column), from what a sample of the training rows may see.
+
+    Any task is checked for copies, in the entity's table and its neighbours. When an existing column is predicted,
+    the other columns of its table are also checked for having been written with it.
+    """
+    timeline, entity = Timeline(engine, examples.visibility), examples.visibility.entity
+    if entity not in timeline.tables or not set(timeline.entity_key) <= set(timeline.columns(entity)):
+        return {}
+    labels = _store_sample(timeline, examples)
+    numeric = examples.type == "regression"
+    found = {}
+    for table, cells in _neighbours(timeline):
+        own = table == entity and examples.visibility.target is not None
+        unlabelled = _unlabelled(timeline, examples, list(cells)) if own else None
+        target = labels[cells.index]
+        for column in cells:
+            values = cells[column]
+            if _is_copy(values, target, numeric):
+                found[table, column] = "it copies the target"
+            elif unlabelled is not None and (reason := _written_with(values, target, numeric, unlabelled[column])):
+                found[table, column] = reason
+    return found
+
+
+def _store_sample(timeline: Timeline, examples: Examples) -> np.ndarray:
+    """Store training rows, one an entity, with their position and the moment that they see. Return their labels."""
+    train = np.flatnonzero(examples.split == "train")
+    chosen = np.random.default_rng(0).choice(train, min(len(train), 2 * SAMPLE_ROWS), replace=False)
+    chosen = chosen[~examples.rows.iloc[chosen].duplicated(timeline.entity_key).to_numpy()][:SAMPLE_ROWS]
+    rows = examples.rows.iloc[chosen]
+    sample = rows[timeline.entity_key].assign(_rf_row=np.arange(len(rows)))
+    if examples.visibility.timed:
+        sample["_rf_as_of"] = rows[CUTOFF].clip(upper=examples.visibility.freeze)
+    timeline.engine.store("_rf_suspects", sample)
+    return examples.labels[chosen].astype(float)
+
+
+def _neighbours(timeline: Timeline) -> Iterator[tuple[str, pd.DataFrame]]:
+    """The visible cells of the entity's table, then of one row of each table next to it, by sample position."""
+    entity, key = timeline.visibility.entity, tuple(timeline.entity_key)
+    as_of = "s._rf_as_of" if timeline.visibility.timed else NEVER
+    steps = [Relationship(entity, key, entity, key)]
+    steps += [link for link in timeline.relationships if link.child == entity != link.parent]
+    steps += [
+        Relationship(entity, link.key, link.child, link.columns)
+        for link in timeline.relationships
+        if link.parent == entity != link.child
+    ]
+    for step in steps:
+        table = step.parent
+        if not (columns := _candidates(timeline, table, step.key)):
+            continue
+        cells = ", ".join(f"{timeline.cell(table, c, 't', as_of)} AS {quote(c)}" for c in columns)
+        frame = timeline.engine.frame(
+            f"SELECT s._rf_row, {cells} FROM _rf_suspects AS s "
+            f"JOIN {timeline.view(entity)} AS e ON {equal('s', key, 'e', key)} "
+            f"JOIN {timeline.view(table)} AS t ON {equal('e', step.columns, 't', step.key)} "
+            f"WHERE {timeline.row_test(table, 't', as_of, 'e')} "
+            "QUALIFY row_number() OVER (PARTITION BY s._rf_row ORDER BY hash(t)) = 1"
+        )
+        if len(frame) >= MIN_ROWS:
+            yield table, frame.set_index("_rf_row")
+
+
+def _candidates(timeline: Timeline, table: str, joined: tuple[str, ...]) -> list[str]:
+    spec, rule = timeline.schema.tables[table], timeline.visibility
+    kept = {*joined, *spec.primary_key, timeline.clock(table), spec.time, rule.target if table == rule.entity else None}
+    return [name for name, kind in timeline.columns(table).items() if name not in kept and kind != "VARCHAR[]"]
+
+
+def _unlabelled(timeline: Timeline, examples: Examples, columns: list[str]) -> pd.DataFrame:
+    """Rows of the training period in which the target column is empty."""
+    rule = examples.visibility
+    table = timeline.schema.tables[rule.entity]
+    empty = f"SELECT * FROM raw.{quote(rule.entity)} WHERE {quote(rule.target or '')} IS NULL"
+    period = "TRUE"
+    if timeline.is_timed(rule.entity):
+        period = f"t.{TIME} <= {literal(examples.rows[CUTOFF][examples.split == 'train'].max().to_pydatetime())}"
+    return timeline.engine.frame(
+        f"SELECT {', '.join(f't.{quote(c)}' for c in columns)} FROM {timeline.view(rule.entity)} AS t "
+        f"SEMI JOIN ({empty}) AS u ON {equal('t', table.primary_key, 'u', table.primary_key)} "
+        f"WHERE {period} ORDER BY hash(t) LIMIT {SAMPLE_ROWS}"
+    )
+
+
+def _is_copy(values: pd.Series, target: np.ndarray, numeric: bool) -> bool:
+    codes = _codes(values)
+    if _determines(codes, _codes(target)) >= CERTAIN and _determines(_codes(target), codes) >= CERTAIN:
+        return True
+    return numeric and abs(_rank_correlation(values, target)) >= 0.999
+
+
+def _written_with(values: pd.Series, target: np.ndarray, numeric: bool, unlabelled: pd.Series) -> str | None:
+    codes = _codes(values)
+    if numeric:
+        if abs(_rank_correlation(values, target)) >= 0.995:
+            return "it rises and falls exactly with the target"
+    elif max(_determines(groups, _codes(target)) for groups in (codes, _runs(values, target))) >= CERTAIN:
+        return "the target can be read from it"
+    if _only_set_with_target(values, target):
+        return "it is filled in only for some of the target's values"
+    if len(unlabelled) >= MIN_ROWS and _explained(values, target, numeric) >= 0.25:
+        shared = values.isin(unlabelled.value_counts(dropna=False, normalize=True).loc[lambda s: s >= 0.005].index)
+        blank = unlabelled.value_counts(dropna=False, normalize=True).iloc[0] >= CERTAIN
+        if (blank and shared.mean() <= 0.8) or (unlabelled.nunique() <= len(unlabelled) / 5 and shared.mean() <= 0.2):
+            return "it follows the target, and shows whether the target has been filled in"
+    return None
+
+
+def _only_set_with_target(values: pd.Series, target: np.ndarray) -> bool:
+    """Like a reason for leaving, which exists for those who left and for nobody else."""
+    filled, classes = values.notna().to_numpy(), _codes(target)
+    return bool(classes.max() < MIN_ROWS and _determines(classes, filled.astype(int)) >= CERTAIN)
+
+
+def _codes(values: pd.Series | np.ndarray) -> np.ndarray:
+    return pd.factorize(values, use_na_sentinel=False)[0]
+
+
+def _determines(groups: np.ndarray, outcome: np.ndarray) -> float:
+    """The share of a constant guess's errors that knowing the group removes. A group's first row proves nothing."""
+    width = outcome.max() + 1
+    pairs, counts = np.unique(groups * width + outcome, return_counts=True)
+    best = np.zeros(groups.max() + 1)
+    np.maximum.at(best, pairs // width, counts)
+    errors = len(outcome) - np.bincount(outcome).max()
+    if errors < 5 or len(best) > len(outcome) / 4:
+        return 0.0
+    # With rare outcomes, rows alone in their group would look explained.
+    alone = (np.bincount(groups)[groups] == 1) & (outcome != np.bincount(outcome).argmax())
+    return float(1 - (len(outcome) - best.sum() + 0.5 * alone.sum()) / errors)
+
+
+def _runs(values: pd.Series, target: np.ndarray) -> np.ndarray:
+    """Numbers cut into as many ranges as there are classes, sized as if the classes lay in order along them."""
+    if not pd.api.types.is_numeric_dtype(values):
+        return np.zeros(len(values), int)
+    ranks = values.astype(float).rank(na_option="top")
+    sizes = ranks.groupby(target).agg(["mean", "size"]).sort_values("mean")["size"]
+    return np.searchsorted(sizes.cumsum().to_numpy(), ranks.to_numpy())
+
+
+def _rank_correlation(values: pd.Series, target: np.ndarray) -> float:
+    """Spearman's, for numbers and text that holds them; 0 if fewer than half the rows have one."""
+    if (
+        not pd.api.types.is_numeric_dtype(values)
+        and pd.to_numeric(values.dropna().head(20), errors="coerce").count() < 10
+    ):
+        return 0.0
+    numbers = pd.to_numeric(values, errors="coerce").astype(float).to_numpy()
+    known = ~np.isnan(numbers)
+    pair = pd.DataFrame({"value": numbers[known], "target": target[known]})
+    if known.sum() < max(MIN_ROWS, len(values) / 2) or (pair.nunique() < 3).any():
+        return 0.0
+    return float(pair.rank().corr().iloc[0, 1])
+
+
+def _explained(values: pd.Series, target: np.ndarray, numeric: bool) -> float:
+    """How much of the target's variation goes with the column, from 0 to 1."""
+    ordered = pd.api.types.is_numeric_dtype(values) and values.nunique() > MIN_ROWS
+    groups = _codes(values.astype(float).rank(pct=True).round(1) if ordered else values)
+    if groups.max() > len(groups) / 10:
+        groups = _codes(values.isna())
+    if not numeric:
+        return _determines(groups, _codes(target))
+    ranks = pd.Series(target).rank()
+    return float(ranks.groupby(groups).transform("mean").var() / (ranks.var() or 1))
