@@ -1,0 +1,101 @@
+"""The part of a database that a model reads, and how its columns are encoded. Fitted once and saved with the model."""
+
+from datetime import datetime
+from typing import NamedTuple, Self
+
+from pydantic import BaseModel
+
+from relforge.database.profile import TableProfile, profile
+from relforge.database.schema import Relationship
+from relforge.database.sql import literal, quote
+from relforge.database.visibility import NEVER, Timeline
+from relforge.ml.rdl.encoding import ColumnEncoding, Kind, fit_column
+from relforge.ml.rdl.settings import GraphSettings
+
+
+class Edge(NamedTuple):
+    """One direction of a foreign key. Rows of `target` read from rows of `source`."""
+
+    link: Relationship
+    to_parent: bool
+
+    @property
+    def target(self) -> str:
+        return self.link.child if self.to_parent else self.link.parent
+
+    @property
+    def source(self) -> str:
+        return self.link.parent if self.to_parent else self.link.child
+
+
+class TablePlan(BaseModel):
+    hops: int
+    """Distance from the entity table."""
+    timed: bool
+    columns: dict[Kind, list[ColumnEncoding]]
+
+    @property
+    def flat(self) -> list[ColumnEncoding]:
+        return [column for group in self.columns.values() for column in group]
+
+
+class Plan(BaseModel):
+    entity: str
+    tables: dict[str, TablePlan]
+    edges: list[Edge]
+    text_model: str | None
+
+    def within(self, hops: int) -> Self:
+        """The tables at most `hops` from the entity, and the edges that a walk of that length can take."""
+        tables = {name: table for name, table in self.tables.items() if table.hops <= hops}
+        edges = [edge for edge in self.edges if self.tables[edge.target].hops < hops]
+        return self.model_copy(update={"tables": tables, "edges": edges})
+
+
+def fit_plan(timeline: Timeline, settings: GraphSettings, as_of: datetime | None) -> Plan:
+    """Plan for the deepest candidate of `settings`, from the database as it stood at `as_of`."""
+    entity, moment = timeline.visibility.entity, literal(as_of) if as_of else NEVER
+    possible = [Edge(link, up) for link in dict.fromkeys(timeline.relationships) for up in (True, False)]
+    if settings.model == "resnet-joined":
+        possible = [edge for edge in possible if edge.target == entity and _joins_one_row(timeline, edge, moment)]
+    distance, edges = {entity: 0}, []
+    for hop in range(max(candidate.hops for candidate in settings.candidates())):
+        for edge in possible:
+            if distance.get(edge.target) == hop:
+                edges.append(edge)
+                distance.setdefault(edge.source, hop + 1)
+    profiles = profile(timeline, as_of)
+    tables = {
+        name: TablePlan(
+            hops=hops,
+            timed=timeline.is_timed(name),
+            columns=_fit_columns(timeline, profiles[name], moment, settings.text_model),
+        )
+        for name, hops in distance.items()
+    }
+    return Plan(entity=entity, tables=tables, edges=edges, text_model=settings.text_model)
+
+
+def _joins_one_row(timeline: Timeline, edge: Edge, moment: str) -> bool:
+    if edge.to_parent:
+        return True
+    columns = [quote(column) for column in edge.link.columns]
+    return not timeline.engine.rows(
+        f"SELECT 1 FROM ({timeline.snapshot(edge.source, moment)}) WHERE {' IS NOT NULL AND '.join(columns)} "
+        f"IS NOT NULL GROUP BY {', '.join(columns)} HAVING count(*) > 1 LIMIT 1"
+    )
+
+
+def _fit_columns(
+    timeline: Timeline, table: TableProfile, moment: str, text_model: str | None
+) -> dict[Kind, list[ColumnEncoding]]:
+    keys = {column for key in timeline.schema.tables[table.name].foreign_keys for column in key.columns}
+    if table.name == timeline.visibility.entity:
+        keys.update(timeline.entity_key)
+    groups: dict[Kind, list[ColumnEncoding]] = {}
+    for name, column in sorted(table.columns.items()):
+        varies = column.distinct + (column.present < table.rows) > 1
+        if varies and column.kind != "identifier" and name not in keys:
+            encoding = fit_column(timeline.engine, timeline.snapshot(table.name, moment), column, text_model)
+            groups.setdefault(encoding.kind, []).append(encoding)
+    return groups

@@ -1,0 +1,139 @@
+"""The training loop: one network, early stopping on validation, and a deadline."""
+
+import copy
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from relforge.ml.metrics import gain, score
+from relforge.ml.rdl.network import Network, Stages
+from relforge.ml.rdl.pretraining import CellDecoder
+from relforge.ml.rdl.sampler import Sampler, Seeds
+from relforge.ml.rdl.target import Target
+
+CHECKS = 15
+MIN_STEPS_PER_CHECK = 20
+MAX_CHECKED_ROWS = 5000
+PRETRAINING_SHARE = 0.4
+
+
+@dataclass(frozen=True)
+class Labelled:
+    seeds: Seeds
+    labels: np.ndarray
+
+
+class Trainer:
+    """Builds and trains a network. Construct and use it inside `seeded`."""
+
+    def __init__(
+        self, sampler: Sampler, target: Target, progress: Callable[[str], None], stages: Stages | None = None
+    ) -> None:
+        self.sampler, self.settings, self.target, self.progress = sampler, sampler.settings, target, progress
+        self.network = Network(sampler.plan, self.settings, target.outputs, stages)
+        self.random = np.random.default_rng(self.settings.seed)
+        self.optimizer = self._optimizer(self.network)
+
+    def fit(self, training: Labelled, validation: Labelled, deadline: float) -> tuple[float, int]:
+        """Leave the best weights in `network`, and return their validation score and the steps that led to them."""
+        settings, metric = self.settings, self.target.metric
+        if settings.pretraining_steps:
+            now = time.monotonic()
+            self._pretrain(training.seeds, now + PRETRAINING_SHARE * (deadline - now))
+        checked = self.random.permutation(len(validation.labels))[:MAX_CHECKED_ROWS]
+        validation = Labelled(validation.seeds[checked], validation.labels[checked])
+        steps = max(settings.steps, math.ceil(settings.epochs * len(training.labels) / settings.batch_size))
+        average, interval = copy.deepcopy(self.network), max(MIN_STEPS_PER_CHECK, steps // CHECKS)
+        best: tuple[float, float] | None = None
+        stale, check_seconds = 0, None
+        for step, batch in enumerate(self.batches(len(training.labels), steps), 1):
+            started = time.monotonic()
+            self.step(training.seeds[batch], training.labels[batch])
+            self._blend(average, min(settings.averaging, step / (step + 4)))
+            took = time.monotonic() - started
+            # Until a check has been timed, assume that scoring a row costs half as much as training on it.
+            reserve = took + (check_seconds or took * len(checked) / len(batch) / 2)
+            out_of_time = time.monotonic() + reserve > deadline
+            if step % interval and step < steps and not out_of_time:
+                continue
+            value, loss = self._validate(average, validation)
+            check_seconds = time.monotonic() - started - took
+            self.progress(f"{settings.model}: step {step} of {steps}, validation {metric} {value:.4g}")
+            # The loss decides where the metric ties or is undefined, as it often is on a few rows.
+            if best is None or (np.nan_to_num(gain(metric, value, best[0])), best[1] - loss) > (0, 0):
+                best, kept, weights, stale = (value, loss), step, average.weights(), 0
+            else:
+                stale += 1
+            if out_of_time or stale == settings.patience or time.monotonic() + reserve > deadline:
+                break
+        assert best is not None
+        self.network.set_weights(weights)
+        return best[0], kept
+
+    def batches(self, rows: int, steps: int) -> Iterator[np.ndarray]:
+        """Positions of `steps` batches, reshuffled each epoch."""
+        per_epoch = math.ceil(rows / self.settings.batch_size)
+        for done in range(0, steps, per_epoch):
+            yield from np.array_split(self.random.permutation(rows), per_epoch)[: steps - done]
+
+    def step(self, seeds: Seeds, labels: np.ndarray) -> None:
+        self.network.train()
+        done = 0
+        for sample in self.sampler.samples(seeds, self.random):
+            part = labels[done : (done := done + len(sample.seeds))]
+            (self._loss(self.network(sample), part) * len(part) / len(labels)).backward()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+
+    def _pretrain(self, seeds: Seeds, deadline: float) -> None:
+        decoder, steps = CellDecoder(self.network, self.settings.width), self.settings.pretraining_steps
+        optimizer = self._optimizer(decoder)
+        for step, batch in enumerate(self.batches(len(seeds), steps), 1):
+            if time.monotonic() > deadline:
+                break
+            total = 0.0
+            for sample in self.sampler.samples(seeds[batch], self.random):
+                loss = decoder(sample, self.random) * len(sample.seeds) / len(batch)
+                loss.backward()
+                total += loss.item()
+            optimizer.step()
+            optimizer.zero_grad()
+            if step % MIN_STEPS_PER_CHECK == 0:
+                self.progress(f"{self.settings.model}: pretraining step {step} of {steps}, loss {total:.4g}")
+
+    def _optimizer(self, module: torch.nn.Module) -> torch.optim.Optimizer:
+        return torch.optim.Adam(module.parameters(), self.settings.learning_rate, fused=True)
+
+    @torch.no_grad()
+    def _blend(self, average: Network, decay: float) -> None:
+        torch.optim.swa_utils.get_ema_multi_avg_fn(decay)(list(average.parameters()), [*self.network.parameters()], 0)
+        for kept, current in zip(average.buffers(), self.network.buffers(), strict=True):
+            kept.copy_(current)
+
+    def _validate(self, network: Network, rows: Labelled) -> tuple[float, float]:
+        outputs = network.score(self.sampler, rows.seeds)
+        loss = self._loss(network.tensor(outputs.astype(np.float32)), rows.labels)
+        return score(self.target.metric, rows.labels, self.target.predictions(outputs)), loss.item()
+
+    def _loss(self, outputs: Tensor, labels: np.ndarray) -> Tensor:
+        wanted = self.network.tensor(self.target.wanted(labels))
+        if self.target.type == "multiclass":
+            return functional.cross_entropy(outputs, wanted)
+        if self.target.type == "binary":
+            return functional.binary_cross_entropy_with_logits(outputs, wanted)
+        return (functional.l1_loss if self.target.metric == "mae" else functional.mse_loss)(outputs, wanted)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed torch for a block, and give the caller's random state back after it."""
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        yield
