@@ -1,6 +1,6 @@
 """A task made concrete on one database: labelled rows, their split, and what they may see."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -33,6 +33,8 @@ class Examples:
     notices: tuple[str, ...] = ()
     history: tuple[tuple[str, str], ...] = ()
     """For a forecast, (description, feature SQL) of its own aggregates over past windows."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    """Each `table.column` that is hidden because it seems to give the label away, with the reason."""
 
     @property
     def split_by_time(self) -> bool:

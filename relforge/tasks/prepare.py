@@ -1,43 +1,109 @@
 """Turn a task into examples."""
 
-import numpy as np
-import pandas as pd
+from dataclasses import replace
 
 from relforge.database.engine import Engine
-from relforge.database.sql import equal, quote
-from relforge.database.visibility import Visibility, find_bare_dates
+from relforge.database.sql import quote
+from relforge.database.visibility import Visibility, find_bare_dates, time_sources
+from relforge.errors import InputError
+from relforge.tasks.column import column_labels
 from relforge.tasks.examples import CUTOFF, Examples
-from relforge.tasks.task import Task
+from relforge.tasks.forecast import forecast_labels
+from relforge.tasks.given import given_labels
+from relforge.tasks.history import history
+from relforge.tasks.labelled import SPLIT
+from relforge.tasks.names import entity_name, listed_columns
+from relforge.tasks.query import parse
+from relforge.tasks.record import Record
+from relforge.tasks.splits import add_split
+from relforge.tasks.targets import encode, settle_type
+from relforge.tasks.task import METRICS, Task
 
 
 def prepare(engine: Engine, task: Task, seed: int = 0) -> Examples:
-    table = engine.database.schema.tables[task.entity]
-    frame = pd.read_parquet(task.labels)
-    timed = CUTOFF in frame
-    rows = frame[table.primary_key + [CUTOFF] * timed]
-    hidden: dict[str, list[str]] = {}
-    for name in task.hide:
-        hidden.setdefault(name.partition(".")[0], []).append(name.partition(".")[2])
-    own_time = False
-    if timed and table.time:
-        engine.store("_rf_labels", rows)
-        on = equal("l", table.primary_key, "e", table.primary_key)
-        own_time = engine.value(
-            f"SELECT bool_and(l.cutoff = e.{quote(table.time)}) FROM _rf_labels l JOIN raw.{quote(task.entity)} e ON {on}"
+    """Label, check and split the task's rows, in order of cutoff and key. Every fault is an InputError."""
+    schema = engine.database.schema
+    entity = entity_name(task.entity, schema)
+    task, key = task.model_copy(update={"entity": entity}), _entity_key(engine, entity)
+    hidden = set(listed_columns("hide", task.hide, engine.types))
+    allowed = set(listed_columns("allow", task.allow, engine.types))
+    if named := [column for column in key if (entity, column) in hidden]:
+        raise InputError(f"`hide` names the entity's key {entity}.{named[0]}. Remove it: a key is never a feature.")
+
+    rule = Visibility(entity=entity, freeze=task.freeze, bare_dates=find_bare_dates(engine))
+    record = None
+    if task.is_forecast:
+        record = Record(engine, rule.model_copy(update={"timed": True}))
+        labelled = forecast_labels(record, task, hidden, seed)
+    elif task.predict:
+        timed = not task.static and bool(schema.tables[entity].time or time_sources(schema, entity))
+        labelled = column_labels(
+            Record(engine, rule.model_copy(update={"timed": timed, "own_time": timed})), task, hidden
         )
-    classes, labels = [], frame["label"].to_numpy()
-    if task.type != "regression":
-        values, labels = np.unique(labels, return_inverse=True)
-        classes = values.tolist()
-    horizon = pd.Timedelta(task.horizon).to_pytimedelta() if task.horizon else None
-    visibility = Visibility(
-        entity=task.entity,
-        timed=timed,
-        own_time=own_time,
-        freeze=task.freeze,
-        hidden=hidden,
-        bare_dates=find_bare_dates(engine),
-        horizon=horizon,
+    else:
+        labelled = given_labels(engine, task, rule)
+    timed = labelled.visibility.timed
+    if task.freeze and not timed:
+        raise InputError("`freeze` needs a task with cutoffs, and this one is static. Remove it, or add cutoffs.")
+
+    labelled.frame = labelled.frame.sort_values([CUTOFF] * timed + key, ignore_index=True)
+    kind = settle_type(labelled, task)
+    add_split(labelled, task, kind != "regression", seed)
+    labels, classes = encode(labelled, task, kind)
+    horizon = labelled.horizon.longest if labelled.horizon else None
+    hidden |= labelled.hidden
+    examples = Examples(
+        task,
+        kind,
+        task.metric or METRICS[kind][0],
+        labelled.frame[key + [CUTOFF] * timed],
+        labels,
+        labelled.frame[SPLIT].to_numpy(str),
+        classes,
+        horizon,
+        labelled.visibility.model_copy(update={"horizon": horizon, "hidden": _by_table(hidden)}),
+        (*labelled.notices, *(_undated_rows(engine) if timed else ())),
     )
-    metric = task.metric or {"binary": "auroc", "multiclass": "macro_f1", "regression": "mae"}[task.type]
-    return Examples(task, task.type, metric, rows, labels, frame[task.split].to_numpy(str), classes, horizon, visibility)
+
+    found: dict[tuple[str, str], str] = {}
+    leaks = {column: why for column, why in found.items() if column not in allowed}
+    hidden |= leaks.keys()
+    left_out = {f"{table}.{column}": why.rstrip(".") for (table, column), why in leaks.items()}
+    notices = [f"Left out {name}: {why}. To keep it, list it under `allow`." for name, why in left_out.items()]
+    return replace(
+        examples,
+        visibility=examples.visibility.model_copy(update={"hidden": _by_table(hidden)}),
+        notices=(*examples.notices, *notices),
+        history=history(record, parse(str(task.predict)), hidden) if record else (),
+        left_out=left_out,
+    )
+
+
+def _entity_key(engine: Engine, entity: str) -> list[str]:
+    if key := engine.database.schema.tables[entity].primary_key:
+        return key
+    names = [name for name, kind in engine.types[entity].items() if kind in ("BIGINT", "VARCHAR")]
+    tests = ["TRUE", *(f"count(DISTINCT {quote(name)}) = count(*)" for name in names)]
+    _, *answers = engine.rows(f"SELECT {', '.join(tests)} FROM raw.{quote(entity)} LIMIT 1")[0]
+    unique = [name for name, answer in zip(names, answers, strict=True) if answer]
+    remedy = f"{unique[0]!r} is unique, so set" if unique else "Add a column that numbers its rows, or set"
+    raise InputError(
+        f"{entity} has no primary key, so a prediction could not say which row it is for. "
+        f"{remedy} `primary_key` in schema.yaml (`relforge inspect --write-schema` writes that file)."
+    )
+
+
+def _by_table(columns: set[tuple[str, str]]) -> dict[str, list[str]]:
+    grouped: dict[str, list[str]] = {}
+    for table, column in sorted(columns):
+        grouped.setdefault(table, []).append(column)
+    return grouped
+
+
+def _undated_rows(engine: Engine) -> list[str]:
+    notices = []
+    for name, table in engine.database.schema.tables.items():
+        count = table.time and engine.value(f"SELECT count(*) - count({quote(table.time)}) FROM raw.{quote(name)}")
+        if count:
+            notices.append(f"{name} has {count:,} undated row{'s' * (count > 1)}, which no prediction sees.")
+    return notices

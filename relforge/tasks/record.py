@@ -1,0 +1,60 @@
+"""The database as labels see it, and the period that it covers in full."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+import numpy as np
+
+from relforge.database.sql import quote
+from relforge.database.visibility import INHERITED_TIME, TIME, Timeline, time_sources
+from relforge.errors import InputError
+
+THIN = 0.1
+"""Rows at either end of a table that come at under this share of the usual rate are strays."""
+FULL_DAY = 0.9
+
+
+@dataclass(frozen=True)
+class Period:
+    table: str
+    start: datetime
+    end: datetime
+    strays: int
+    """Rows dated after `end`, too few to show that the table is complete up to them."""
+
+
+class Record(Timeline):
+    """A Timeline that keeps hidden and ignored columns, since labels may be made of them. Features never read it."""
+
+    def view(self, table: str) -> str:
+        return f"timeline.{quote('_rf_record_' + table)}"
+
+    def period(self, table: str) -> Period:
+        days = self.engine.rows(
+            f"SELECT min({TIME}), max({TIME}), count(*) FROM {self.view(table)} "
+            f"WHERE {TIME} IS NOT NULL GROUP BY {TIME}::DATE ORDER BY 1"
+        )
+        if not days:
+            raise InputError(f"No row of {table} has a time. Check its `time` column with `relforge inspect`.")
+        numbers, counts = np.array([(first.toordinal(), count) for first, _, count in days]).T
+        first, last = len(days) - 1 - _last_dense(-numbers[::-1], counts[::-1]), _last_dense(numbers, counts)
+        end = days[last][1]
+        bare = all(latest.time() == datetime.min.time() for _, latest, _ in days)
+        # A bare date does not say how much of its day is there, but the number of its rows does.
+        if bare and last and counts[last] < FULL_DAY * np.median(counts[max(last - 7, 0) : last]):
+            end -= timedelta(days=1)
+        return Period(table, days[first][0], end, int(counts[last + 1 :].sum()))
+
+    def _usable_columns(self, table: str) -> dict[str, str]:
+        inherited = {INHERITED_TIME: "TIMESTAMP"} if self.visibility.timed and time_sources(self.schema, table) else {}
+        return inherited | self.engine.types[table]
+
+
+def _last_dense(days: np.ndarray, counts: np.ndarray) -> int:
+    """The position of the day after which no stretch of the remaining days reaches THIN times the usual rate."""
+    if len(days) < 5:
+        return len(days) - 1
+    low, high = int(0.5 * (len(days) - 1)), int(0.85 * (len(days) - 1))
+    rate = min(counts[low:high].mean(), np.median(counts)) * (high - low) / (days[high] - days[low])
+    surplus = np.cumsum(counts) - THIN * rate * days
+    return high + int(np.argmax(surplus[high:]))
