@@ -1,0 +1,33 @@
+"""What one trial taught."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+Share = Literal["schema", "stats", "rows"]
+"""From the strictest to the most open."""
+
+
+class Lesson(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    format_version: Literal[1] = 1
+    """Lessons in another format stay in the log, unread."""
+    id: str
+    """Unique among all the runs that share a memory."""
+    text: str
+    run: str
+    task: str
+    tables: list[str] = []
+    share: Share
+    """What its writer was allowed to see."""
+    kept: bool
+    gain: float | None = None
+    feature: dict[str, str] | None = None
+    """The name, sql and reason of the feature that was tried."""
+
+    @property
+    def subject(self) -> str:
+        """The text that a query is compared with."""
+        feature = self.feature or {}
+        return " ".join([self.text, self.task, *self.tables, feature.get("name", ""), feature.get("reason", "")])
