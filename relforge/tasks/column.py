@@ -35,17 +35,17 @@ def column_labels(record: Record, task: Task, hidden: set[tuple[str, str]]) -> L
         f"SELECT r.*, {', '.join(f'{sql} AS {name}' for name, sql in selected.items())} "
         f"FROM ({rows}) AS r JOIN {record.view(entity)} AS entity ON {equal('r', key, 'entity', key)}",
     )
-    single = sources[0] if len(sources) == 1 else None
+    first = sources[0]
     labelled = Labelled(
         frame,
-        record.visibility.model_copy(update={"target": single}),
+        record.visibility.model_copy(update={"target": first}),
         str(task.predict),
         parse_span(task.horizon) if task.horizon and timed else None,
-        hidden=scope.used - {(entity, single)},
+        hidden=scope.used - {(entity, first)},
     )
-    if single and isinstance(target, Column):
-        declared = table.types.get(single)
-        if declared == "categorical" or any(single in link.columns for link in table.foreign_keys):
+    if isinstance(target, Column):
+        declared = table.types.get(first)
+        if declared == "categorical" or any(first in link.columns for link in table.foreign_keys):
             labelled.type = "multiclass"
         labelled.type = "regression" if declared == "numerical" else labelled.type
     labelled.drop(labelled.frame[LABEL].isna(), f"with no value for {task.predict}")

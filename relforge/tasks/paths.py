@@ -96,7 +96,7 @@ def _walk(links: list[Relationship], table: str, path: Path) -> Iterator[Path]:
     steps = [Step(link, True) for link in links if link.parent == table and may_descend]
     steps += [Step(link, False) for link in links if link.child == table]
     for step in steps:
-        if all(step.table != earlier.table for earlier in path):
+        if all(step.table != earlier.table for earlier in path) and (step.down or Step(step.link, True) not in path):
             yield (*path, step)
             yield from _walk(links, step.table, (*path, step))
 

@@ -16,6 +16,7 @@ from relforge.tasks.names import entity_name, listed_columns
 from relforge.tasks.query import parse
 from relforge.tasks.record import Record
 from relforge.tasks.splits import add_split
+from relforge.tasks.suspects import find_target_leaks
 from relforge.tasks.targets import encode, settle_type
 from relforge.tasks.task import METRICS, Task
 
@@ -65,8 +66,7 @@ def prepare(engine: Engine, task: Task, seed: int = 0) -> Examples:
         (*labelled.notices, *(_undated_rows(engine) if timed else ())),
     )
 
-    found: dict[tuple[str, str], str] = {}
-    leaks = {column: why for column, why in found.items() if column not in allowed}
+    leaks = {column: why for column, why in find_target_leaks(engine, examples).items() if column not in allowed}
     hidden |= leaks.keys()
     left_out = {f"{table}.{column}": why.rstrip(".") for (table, column), why in leaks.items()}
     notices = [f"Left out {name}: {why}. To keep it, list it under `allow`." for name, why in left_out.items()]

@@ -20,7 +20,7 @@ class Sheet:
     def __init__(self, source: str | Path | pd.DataFrame | pa.Table, name: str) -> None:
         self._path = Path(source) if isinstance(source, str | Path) else None
         self.name = str(self._path or name)
-        self._table = read_table(self._path) if self._path else source
+        self._table: pa.Table = read_table(self._path) if self._path else source
         if isinstance(source, pd.DataFrame):
             self._table = _from_pandas(source)
         self.columns: list[str] = self._table.column_names
@@ -31,11 +31,13 @@ class Sheet:
 
     def read(self, engine: Engine, types: dict[str, str], others: dict[str, str]) -> pd.DataFrame:
         """The columns in `types`, converted and never empty, and those in `others` as they are, under new names."""
-        names = {wanted: self._column(wanted, [*types, *others.values()]) for wanted in (*types, *others.values())}
+        needed = [*types, *others.values()]
+        names = {name: self._column(name, needed) for name in needed}
         table = self._table
-        texts = [names[name] for name, kind in types.items() if kind == "VARCHAR"]
-        if self._path and any(not _is_text(table[name].type) for name in texts):
-            table = read_table(self._path, dict.fromkeys(texts, "VARCHAR"))  # the key 007 is not the number 7
+        # Text and times may have been read as numbers: the key 007, the date 20240331.
+        wanted = {names[name]: kind for name, kind in types.items() if kind in ("VARCHAR", "TIMESTAMP")}
+        if self._path and any(not _is_text(table[name].type) and name not in self.time_columns for name in wanted):
+            table = read_table(self._path, wanted)
         frame = pd.DataFrame({new: self._convert(engine, names[new], table[names[new]], types[new]) for new in types})
         for new, old in others.items():
             column = table[names[old]]

@@ -54,16 +54,16 @@ def choose_dates(cutoffs: pd.Series, known: pd.Series) -> SplitDates | None:
     usable = np.maximum(ready, cutoff + np.timedelta64(1, "us"))
     if not (trained := cutoff >= usable.min()).any():
         return None
-    test = _start_of_last(cutoff[cutoff >= usable[trained].min()], len(cutoff))
-    if test is None:
+    if not (validated := cutoff >= usable[trained].min()).any():
         return None
+    test = _start_of_last(cutoff[validated], len(cutoff))
     return SplitDates(val=_start_of_last(cutoff[trained & (usable <= test)], len(cutoff)), test=test)
 
 
-def _start_of_last(cutoffs: np.ndarray, total: int) -> pd.Timestamp | None:
+def _start_of_last(cutoffs: np.ndarray, total: int) -> pd.Timestamp:
     moments, counts = np.unique(cutoffs, return_counts=True)
     remaining = np.cumsum(counts[::-1])[::-1]
-    return pd.Timestamp(moments[np.argmin(np.abs(remaining - HELD_OUT * total))]) if len(moments) else None
+    return pd.Timestamp(moments[np.argmin(np.abs(remaining - HELD_OUT * total))])
 
 
 def _make(

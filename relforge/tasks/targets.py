@@ -15,7 +15,7 @@ MIN_CLASS_ROWS = 5
 MAX_CLASSES = 200
 MAX_NUMBERED_CLASSES = 10
 YES = {"yes", "y", "true", "t", "positive", "pos", "+", "churn", "churned", "fraud", "default", "defaulted"}
-NO = re.compile(r"no|n|false|f|negative|neg|-|none|(no|not|non)[\W_].*")
+NO = re.compile(r"no|n|false|negative|neg|-|none|(no|not|non)[\W_].*")
 
 
 def settle_type(labelled: Labelled, task: Task) -> TaskType:
@@ -144,7 +144,7 @@ def _positive(classes: list[Any], training: pd.Series, task: Task) -> Any:
     if not isinstance(classes[0], str):
         return max(classes)
     affirmed = [value for word, value in words.items() if word in YES]
-    undenied = [value for word, value in words.items() if not NO.fullmatch(word) or set(words) == {"f", "m"}]
+    undenied = [value for word, value in words.items() if not NO.fullmatch(word)]
     for candidates in (affirmed, undenied):
         if len(candidates) == 1:
             return candidates[0]

@@ -55,7 +55,7 @@ class SplitDates(BaseModel):
 class Task(BaseModel):
     """One prediction problem. Its labels come from exactly one of `labels`, `predict` and `sql`."""
 
-    model_config = ConfigDict(extra="forbid", arbitrary_types_allowed=True, coerce_numbers_to_str=True)
+    model_config = ConfigDict(extra="forbid", arbitrary_types_allowed=True)
 
     description: str = ""
     entity: str
@@ -110,6 +110,11 @@ class Task(BaseModel):
         target = parse(self.predict)
         scope = f" where {describe(parse(self.where))}" if self.where else ""
         return f"For each row of {self.entity}{scope}, predict {'whether ' * is_condition(target)}{describe(target)}."
+
+    @field_validator("positive", mode="before")
+    @classmethod
+    def _name_class(cls, value: object) -> object:
+        return str(value) if isinstance(value, int | float) else value
 
     @field_validator("horizon", mode="before")
     @classmethod

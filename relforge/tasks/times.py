@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 
@@ -82,6 +83,8 @@ def parse_moment(value: object) -> datetime:
     if isinstance(value, date):
         return datetime(value.year, value.month, value.day)
     text = str(value).strip()
+    with suppress(ValueError, OverflowError):
+        return parse_moment(datetime.fromisoformat(text))
     year_first = bool(re.match(r"\d{4}", text))
     # Two readings that differ in the order of day and month, and in whatever the text leaves unsaid.
     readings = [(False, datetime(2000, 1, 1)), (not year_first, datetime(2004, 3, 3))]
