@@ -75,7 +75,7 @@ class Provider:
         if self.vendor == "anthropic":
             from langchain_anthropic import ChatAnthropic
 
-            return ChatAnthropic(**settings | {"max_tokens": MAX_OUTPUT_TOKENS})
+            return ChatAnthropic(**settings, max_tokens_to_sample=MAX_OUTPUT_TOKENS)
         from langchain_openai import ChatOpenAI
 
         # LangChain picks the Responses API for some names, which other servers seldom have.
@@ -139,7 +139,7 @@ class Provider:
     ) -> BaseMessage:
         from langchain_core.messages import SystemMessage
 
-        instructions = [message.text for message in messages if message.type == "system"]
+        instructions: list[str] = [message.text for message in messages if message.type == "system"]
         if "tools" not in options:
             instructions.append(_TOOLS_AS_TEXT + "\n".join(json.dumps(tool["function"]) for tool in tools))
         turns = [message for message in messages if message.type != "system"]

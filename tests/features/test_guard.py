@@ -215,6 +215,16 @@ def test_a_static_task_with_a_composite_key(engine, task):
         check("SELECT $cutoff AS a", timeline, profiles)
 
 
+def test_a_dated_catalogue_has_categories_and_events_do_not(engine, task):
+    timeline = Timeline(engine, Visibility(entity="stock"))
+    timeline.schema = engine.database.schema.model_copy(deep=True)
+    timeline.schema.tables["carriers"].time = "size"
+    profiles = profile(timeline)
+    check("SELECT mode(carrier) AS c FROM orders", timeline, profiles)
+    with pytest.raises(QueryRefused, match="identifies a row"):
+        check("SELECT mode(order_id) AS c FROM lines", timeline, profiles)
+
+
 def test_exploration_is_free_with_identifiers_but_as_safe(task):
     timeline, _ = task
     check_exploration("SELECT *, order_id % 2 FROM orders WHERE customer = 3 LIMIT 5", timeline)

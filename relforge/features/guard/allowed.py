@@ -53,7 +53,7 @@ _NODES = {
         Select Union Intersect Except Subquery With CTE From Join Lateral Unnest Values Table TableAlias Where Group
         Rollup Cube GroupingSets Having Qualify Order Ordered Limit Offset Distinct Window WindowSpec Filter WithinGroup
         IgnoreNulls RespectNulls""",
-    "leaves": "Alias Column Identifier Star Literal ByteString Boolean Null Placeholder Var Interval DataType",
+    "leaves": "Alias Column Identifier Star Literal Boolean Null Placeholder Var Interval DataType",
     "operators": """
         Paren Tuple And Or Not EQ NEQ NullSafeEQ NullSafeNEQ GT GTE LT LTE Is In Between Exists Any All Case If Add Sub
         Mul Div IntDiv Mod Pow Neg BitwiseAnd BitwiseOr BitwiseNot BitwiseLeftShift BitwiseRightShift DPipe Like ILike

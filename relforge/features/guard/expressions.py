@@ -67,7 +67,7 @@ class ExpressionTracer(ABC):
             case exp.Window():
                 self.free(node.args.get("partition_by") or [], scope)
                 return self._choice(node, [node.this], scope, skip="partition_by")
-            case exp.ArgMax() | exp.ArgMin():
+            case exp.ArgMax() | exp.ArgMin() if node.expression:
                 key = node.expression.unnest()
                 self.sort(key.expressions if isinstance(key, exp.Tuple) else [key], scope)
                 return self._choice(node, [node.this], scope, skip="expression")

@@ -100,7 +100,7 @@ def _check_allowed(node: exp.Expr, sql: str) -> None:
         raise QueryRefused("Randomness and sampling are not allowed: a query must give the same answer every time.")
     if isinstance(node, exp.Dot):
         raise QueryRefused(f"{excerpt(node)} is not allowed. Write a call as f(x), and a struct's field as s['f'].")
-    if called:
+    if called and called.isidentifier():
         close = "".join(f" Did you mean {other}()?" for other in get_close_matches(called, sorted(FUNCTIONS), n=1))
         raise QueryRefused(f"The function {called}() is not available.{close}")
     raise QueryRefused(f"{name.upper()} is not allowed. Use a plain SELECT with joins, CTEs, aggregates and windows.")
