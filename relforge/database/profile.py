@@ -11,7 +11,9 @@ from relforge.database.sql import literal, quote
 from relforge.database.visibility import NEVER, Timeline
 
 FREQUENT_VALUES = 12
-CODE_WORDS = {"id", "code", "type", "status", "category", "kind", "class", "key", "zip", "postcode", "mode", "group"}
+ID_WORDS = {"id", "uuid", "guid", "pk", "rowid", "rownum", "unnamed"}
+CODE_WORDS = {"code", "type", "status", "category", "kind", "class", "key", "zip", "postcode", "mode", "group"}
+SERIAL_WORDS = {"number", "no", "nr", "ref", "phone", "row"}
 
 
 @dataclass(frozen=True)
@@ -83,10 +85,12 @@ def _measures(column: str, sql_type: str) -> dict[str, str]:
         measures |= {"low": f"min({column})", "high": f"max({column})"}
     if sql_type in NUMBER_TYPES:
         measures["mean"] = f"avg({column})"
+        measures["whole"] = f"bool_and({column} = floor({column}))" if sql_type == "DOUBLE" else "true"
     if sql_type == "VARCHAR":
         measures["mean"] = f"avg(strlen({column}))"
         measures["spaced"] = f"avg(contains(trim({column}), ' ')::INT)"
         measures["listed"] = f"avg((contains({column}, '|') OR contains({column}, ';'))::INT)"
+        measures["whole"] = f"NOT bool_or(contains({column}, '.'))"
         measures["digits"] = f"bool_and({column} IS NULL OR coalesce(isfinite(TRY_CAST({column} AS DOUBLE)), false))"
     return measures
 
@@ -116,18 +120,33 @@ def _semantic_type(timeline: Timeline, table: str, column: str, stats: dict[str,
         return "multicategorical"
     if sql_type == "BOOLEAN":
         return "categorical"
-    unique = distinct > 20 and distinct > 0.9 * present
-    if any(column in key.columns for key in spec.foreign_keys):
+    name = [word for word in words(column) if not word.isdigit()] or [""]
+    named_id = name[-1] in ID_WORDS or (len(name) > 1 and name[0] == "id")
+    foreign = any(column in key.columns for key in spec.foreign_keys)
+    unique = (distinct > 20 and distinct > 0.9 * present) or ((named_id or foreign) and distinct == present > 2)
+    if foreign:
         return "identifier" if unique else "categorical"
     if sql_type in NUMBER_TYPES:
+        if not stats["whole"]:
+            return "numerical"
         # Small counts stay numerical: only a name says that a number is a code.
-        whole = sql_type == "BIGINT" or all(float(stats[end] or 0).is_integer() for end in ("low", "high"))
-        if whole and CODE_WORDS.intersection(words(column)[-1:]):
+        if named_id or name[-1] in CODE_WORDS:
             return "identifier" if unique else "categorical"
-        numbering = sql_type == "BIGINT" and distinct == present > 50 and stats["high"] - stats["low"] < 1.5 * distinct
-        return "identifier" if numbering else "numerical"
+        serial = unique and (name[-1] in SERIAL_WORDS or name == ["index"])
+        return "identifier" if serial or _is_numbering(stats) else "numerical"
+    if stats["digits"] and not stats["whole"]:
+        return "categorical"
     if (stats["listed"] or 0) > 0.3 and stats["mean"] < 200:
         return "multicategorical"
     if (stats["spaced"] or 0) > 0.5 and (unique or (distinct > 1000 and stats["mean"] > 20)):
         return "text"
     return "identifier" if unique else "categorical"
+
+
+def _is_numbering(stats: dict[str, Any]) -> bool:
+    """Whole numbers that never repeat, packed so closely that measurements would have."""
+    count = stats["values"]
+    if count < 10 or count < stats["present"]:
+        return False
+    span = stats["high"] - stats["low"] + 1
+    return bool((span == count and stats["low"] in (0, 1)) or (span < 10 * count and count**2 > 30 * span))

@@ -36,6 +36,8 @@ def find_target_leaks(engine: Engine, examples: Examples) -> dict[tuple[str, str
             values = cells[column]
             if _is_copy(values, target, numeric):
                 found[table, column] = "it copies the target"
+            elif table == entity and not numeric and _names_the_class(values, target):
+                found[table, column] = "the target can be read from it"
             elif unlabelled is not None and (reason := _written_with(values, target, numeric, unlabelled[column])):
                 found[table, column] = reason
     return found
@@ -107,6 +109,11 @@ def _is_copy(values: pd.Series, target: np.ndarray, numeric: bool) -> bool:
     if _determines(codes, _codes(target)) >= CERTAIN and _determines(_codes(target), codes) >= CERTAIN:
         return True
     return numeric and abs(_rank_correlation(values, target)) >= 0.999
+
+
+def _names_the_class(values: pd.Series, target: np.ndarray) -> bool:
+    """Like a status whose values were grouped to make the label."""
+    return pd.api.types.is_string_dtype(values.dropna()) and _determines(_codes(values), _codes(target)) >= CERTAIN
 
 
 def _written_with(values: pd.Series, target: np.ndarray, numeric: bool, unlabelled: pd.Series) -> str | None:

@@ -25,7 +25,7 @@ def is_own_id(table: str, column: str) -> bool:
 
 
 def composite_key(sample: Sample, foreign: set[str], time: str | None) -> list[str]:
-    """The first two or three columns that are unique together, among references, codes, the time and leading columns."""
+    """The first two or three columns that are unique together, among references, codes, labels and the time."""
     leading = list(sample.types)[:3]
 
     def is_part(name: str) -> bool:
