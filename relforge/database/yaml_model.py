@@ -88,7 +88,8 @@ def _read_yaml(path: Path) -> Any:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is larger than {MAX_BYTES // 10**6} MB. Is it the YAML file that you meant?")
-        documents = [found for found in yaml.load_all(path.read_bytes(), _TextLoader) if found is not None]
+        text = path.read_bytes().replace(":\xa0".encode(), b": ")  # text copied from a page has no-break spaces
+        documents = [found for found in yaml.load_all(text, _TextLoader) if found is not None]
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except yaml.reader.ReaderError as error:

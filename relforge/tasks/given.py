@@ -1,7 +1,5 @@
 """Labels that the user made: a file, a DataFrame or a query."""
 
-from pathlib import Path
-
 import duckdb
 import pandas as pd
 import pyarrow as pa
@@ -20,22 +18,22 @@ from relforge.tasks.times import parse_span
 
 
 def given_labels(engine: Engine, task: Task, visibility: Visibility) -> Labelled:
-    if task.sql is not None:
-        sheet = Sheet(_run(engine, task.sql), "the result of `sql`")
-    else:
-        assert isinstance(task.labels, Path | pd.DataFrame)
-        sheet = Sheet(task.labels, "the labels DataFrame")
     key = engine.database.schema.tables[task.entity].primary_key
+    types = {column: engine.types[task.entity][column] for column in key} | {CUTOFF: "TIMESTAMP"}
+    if task.sql is not None:
+        sheet = Sheet(_run(engine, task.sql), "the result of `sql`", types)
+    else:
+        sheet = Sheet(task.labels, "the labels DataFrame", types)
     timed = _has_cutoffs(sheet, task, key)
-    types = {column: engine.types[task.entity][column] for column in key} | ({CUTOFF: "TIMESTAMP"} if timed else {})
+    identity = key + [CUTOFF] * timed
     split = task.split if isinstance(task.split, str) else None
     if task.split is None:
         split = find("split", sheet.columns) or find("split_0", sheet.columns)
-    frame = sheet.read(engine, types, {LABEL: "label"} | ({SPLIT: split} if split else {}))
+    frame = sheet.read(engine, identity, {LABEL: "label"} | ({SPLIT: split} if split else {}))
     horizon = parse_span(task.horizon) if task.horizon and timed else None
     labelled = Labelled(frame, visibility.model_copy(update={"timed": timed}), sheet.name, horizon)
     labelled.drop(frame[LABEL].isna(), f"of {sheet.name} with no label")
-    _drop_repeats(labelled, list(types))
+    _drop_repeats(labelled, identity)
     _match_entities(engine, labelled, key)
     return labelled
 

@@ -24,8 +24,8 @@ def read_rows(timeline: Timeline, task: Task, rows: pd.DataFrame | str | Path) -
     """The key columns in the entity's types and, with time, `cutoff` in naive UTC. Order and duplicates are kept."""
     stored = timeline.engine.types[entity_name(task.entity, timeline.schema)]
     types = {column: stored[column] for column in timeline.entity_key}
-    cutoff = {CUTOFF: "TIMESTAMP"} if timeline.visibility.timed else {}
-    return Sheet(rows, "the rows DataFrame").read(timeline.engine, types | cutoff, {})
+    types |= {CUTOFF: "TIMESTAMP"} if timeline.visibility.timed else {}
+    return Sheet(rows, "the rows DataFrame", types).read(timeline.engine, list(types), {})
 
 
 def eligible_rows(timeline: Timeline, task: Task, at: str | datetime) -> pd.DataFrame:

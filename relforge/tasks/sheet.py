@@ -15,12 +15,15 @@ from relforge.tasks.times import parse_moment
 
 
 class Sheet:
-    """A file, a DataFrame or an Arrow table. Messages call it by its path, or else by `name`."""
+    """A file, a DataFrame or an Arrow table. Messages call it by its path, or else by `name`.
 
-    def __init__(self, source: str | Path | pd.DataFrame | pa.Table, name: str) -> None:
-        self._path = Path(source) if isinstance(source, str | Path) else None
-        self.name = str(self._path or name)
-        self._table: pa.Table = read_table(self._path) if self._path else source
+    `types` has the engine types of the columns that say which row is meant: the key and any cutoff.
+    """
+
+    def __init__(self, source: str | Path | pd.DataFrame | pa.Table, name: str, types: dict[str, str]) -> None:
+        path = source if isinstance(source, str | Path) else None
+        self.name, self._types = str(path or name), types
+        self._table: pa.Table = source if path is None else read_table(path, types)
         if isinstance(source, pd.DataFrame):
             self._table = _from_pandas(source)
         self.columns: list[str] = self._table.column_names
@@ -29,16 +32,14 @@ class Sheet:
     def time_columns(self) -> list[str]:
         return [c.name for c in self._table.schema if pa.types.is_timestamp(c.type) or pa.types.is_date(c.type)]
 
-    def read(self, engine: Engine, types: dict[str, str], others: dict[str, str]) -> pd.DataFrame:
-        """The columns in `types`, converted and never empty, and those in `others` as they are, under new names."""
-        needed = [*types, *others.values()]
+    def read(self, engine: Engine, identity: list[str], others: dict[str, str]) -> pd.DataFrame:
+        """The `identity` columns, typed and never empty, and those in `others` as they are, under new names."""
+        needed = [*identity, *others.values()]
         names = {name: self._column(name, needed) for name in needed}
-        table = self._table
-        # Text and times may have been read as numbers: the key 007, the date 20240331.
-        wanted = {names[name]: kind for name, kind in types.items() if kind in ("VARCHAR", "TIMESTAMP")}
-        if self._path and any(not _is_text(table[name].type) and name not in self.time_columns for name in wanted):
-            table = read_table(self._path, wanted)
-        frame = pd.DataFrame({new: self._convert(engine, names[new], table[names[new]], types[new]) for new in types})
+        table, types = self._table, self._types
+        frame = pd.DataFrame(
+            {new: self._convert(engine, names[new], table[names[new]], types[new]) for new in identity}
+        )
         for new, old in others.items():
             column = table[names[old]]
             if pa.types.is_nested(column.type) or pa.types.is_temporal(column.type):

@@ -106,6 +106,8 @@ def _stratified(labels: pd.Series, classes: bool, random: np.random.Generator) -
 
 
 def _read_column(labelled: Labelled) -> None:
+    if labelled.frame[SPLIT].isna().all():
+        raise InputError(f"The split column of {labelled.origin} is empty. Fill it, or remove it to have a split made.")
     labelled.drop(labelled.frame[SPLIT].isna(), "with no split")
     given = labelled.frame[SPLIT]
     parts = {value: SPELLINGS.get(word := str(value).strip().lower(), word) for value in given.unique()}

@@ -69,6 +69,23 @@ def test_a_class_that_validation_lacks_stays_in_the_list(shop):
     assert examples.classes == ["a", "b", "c"]
 
 
+def test_only_the_test_labels_follow_their_order(shop):
+    times, label = pd.date_range("2024-01-01", periods=100), np.array(["gold", "gold", "gold", "lead"] * 25)
+    first = given(shop, label, cutoff=times)
+    test = first.split == "test"
+    label[test] = np.roll(label[test], 1)
+    second = given(shop, label, cutoff=times)
+    assert (first.classes, first.notices, first.visibility) == (second.classes, second.notices, second.visibility)
+    pd.testing.assert_frame_equal(as_frame(first)[~test], as_frame(second)[~test])
+    assert (first.labels != second.labels).any()
+
+
+def test_an_entity_without_a_key_is_told_which_column_would_do():
+    engine = open_engine({"lines": shop_tables()["lines"]}, {"lines": {}})
+    with pytest.raises(InputError, match=r"lines has no primary key.*'id' is unique"):
+        forecast(engine, "lines.quantity")
+
+
 def test_unlabelled_unknown_and_repeated_rows_are_counted(shop):
     examples = given(shop, [0, 1] * 20 + [None, 1, 0], id=[*range(41), 9999, 0])
     assert len(examples.rows) == 40
