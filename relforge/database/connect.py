@@ -1,17 +1,18 @@
 """Open any source as a Database."""
 
-import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-import yaml
-
 from relforge.database.database import Database
-from relforge.database.schema import Schema, Table
-from relforge.database.sources.files import read_table
+from relforge.database.schema import Schema
+from relforge.database.schema_file import check_links, read_schema
+from relforge.database.sources.assembly import Assembly
+from relforge.database.sources.loader import Loader, Progress
+from relforge.database.sources.locate import open_source, own_schema, resolve_name
+from relforge.database.sources.selection import narrowed, undeclared_tables
+from relforge.database.sources.source import fold
 
 
 def connect(
@@ -20,24 +21,54 @@ def connect(
     *,
     tables: Sequence[str] | None = None,
     allow: Sequence[str] = (),
-    progress: Callable[[str, int, int | None], None] | None = None,
+    progress: Progress | None = None,
     types: Mapping[str, Mapping[str, str]] | None = None,
 ) -> Database:
-    if isinstance(source, Database):
+    """Read a folder, a file, a database URL or a dict of DataFrames, without changing it.
+
+    Keys and times come from `schema`, else from the folder's schema.yaml, else from constraints and inference.
+    `tables` limits what is read. `allow` names, as `table.column`, suspected leaks to use anyway.
+    `progress(table, rows_done, rows_total)` is called as rows arrive; the total may be None.
+    `types` gives the engine types that columns had when a model was trained, and must have again.
+    """
+    source = resolve_name(source)
+    if isinstance(source, Database) and schema is None and not (tables or allow or types):
         return source
-    if isinstance(source, Mapping):
-        name, files = "DataFrames", {}
-        data = {table: pa.Table.from_pandas(frame, preserve_index=False) for table, frame in source.items()}
-    else:
-        name, folder = str(source), Path(source)
-        files = {path.stem: path for path in sorted(folder.glob("*.parquet"))}
-        data = {path.stem: read_table(path) for path in sorted(folder.glob("*.csv"))}
-        schema = schema or next(folder.glob("schema.yaml"), None)
-    for table, rows in data.items():
-        files[table] = Path(tempfile.mkdtemp()) / "table.parquet"
-        pq.write_table(rows, files[table])
-    if schema is None:
-        return Database(name, Schema(tables={table: Table() for table in files}), files)
-    if not isinstance(schema, Schema):
-        schema = Schema(**yaml.safe_load(Path(schema).read_text()))
-    return Database(name, schema, {table: files[table] for table in schema.tables})
+    declared, origin = _declared(source, schema)
+    stored = isinstance(schema, Schema)
+    with open_source(source) as opened, Loader(opened, progress) as loader:
+        assembly = Assembly(opened, loader, types or {}, origin, stored)
+        if declared.tables:
+            declared = _allowing(check_links(declared, origin), allow)
+            declared = narrowed(declared, opened, tables, origin) if tables else declared
+            return assembly.build(declared, find_dates=False)
+
+        from relforge.database.infer import infer_schema
+
+        names, left_out = undeclared_tables(opened, tables)
+        constraints, unusable = opened.constraints(names)
+        plain = assembly.build(declared.model_copy(update={"tables": constraints}), find_dates=True)
+        inferred = infer_schema(plain, allow)
+        final = assembly.build(declared.model_copy(update={"tables": inferred.schema.tables}), find_dates=True)
+    notices = dict.fromkeys([*left_out, *unusable, *final.notices, *inferred.notices])
+    return replace(final, notices=tuple(notices), evidence=inferred.evidence)
+
+
+def _declared(source: Any, schema: str | Path | Schema | None) -> tuple[Schema, str]:
+    """The schema to start from, and its name in messages. One without tables leaves them to inference."""
+    if isinstance(schema, Schema):
+        return schema, "The schema"
+    if schema is not None:
+        return read_schema(schema), str(schema)
+    if isinstance(source, Database):
+        return source.schema, "The schema"
+    return own_schema(source) or (Schema(), "The database's schema")
+
+
+def _allowing(schema: Schema, allow: Sequence[str]) -> Schema:
+    allowed = set(map(fold, allow))
+    tables = {
+        name: table.model_copy(update={"ignore": [c for c in table.ignore if fold(f"{name}.{c}") not in allowed]})
+        for name, table in schema.tables.items()
+    }
+    return schema.model_copy(update={"tables": tables})

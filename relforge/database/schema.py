@@ -6,6 +6,8 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 SemanticType = Literal["numerical", "categorical", "multicategorical", "text", "time", "identifier"]
+DateOrder = Literal["day_first", "month_first"]
+DecimalMark = Literal["point", "comma"]
 
 
 class ForeignKey(BaseModel):
@@ -24,6 +26,8 @@ class Table(BaseModel):
     known_at: dict[str, str] = {}
     ignore: list[str] = []
     types: dict[str, SemanticType] = {}
+    date_order: DateOrder | None = None
+    decimal_mark: DecimalMark | None = None
 
 
 @dataclass(frozen=True)
@@ -40,9 +44,13 @@ class Relationship:
 
 
 class Schema(BaseModel):
+    """`date_order` and `decimal_mark` settle text such as 03/04/2024 and 1,234, unless a table sets its own."""
+
     model_config = ConfigDict(extra="forbid")
 
-    tables: dict[str, Table]
+    tables: dict[str, Table] = {}
+    date_order: DateOrder | None = None
+    decimal_mark: DecimalMark | None = None
 
     @property
     def relationships(self) -> list[Relationship]:

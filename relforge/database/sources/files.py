@@ -1,27 +1,73 @@
-"""Read and write one table as a user's file."""
+"""Read or write one table as a user's file: labels, rows to score, results."""
 
+import re
+import uuid
 from collections.abc import Mapping
 from pathlib import Path
 
-import duckdb
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from relforge.database.sources.conversion import Request, Want
+from relforge.database.sources.formats import read_file
+from relforge.database.sources.loader import Loader
+from relforge.database.sources.source import Rows, Source
 from relforge.errors import InputError
+
+_FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)(\s*[=+\-@]|[\t\r])")
+
+
+class _OneFile(Source):
+    def read(self, table: str) -> Rows:
+        return read_file(Path(table))
 
 
 def read_table(path: str | Path, types: Mapping[str, str] | None = None) -> pa.Table:
-    path = Path(path)
-    if not path.is_file():
-        raise InputError(f"{path} does not exist. Check the path.")
-    if path.suffix.lower() == ".parquet":
-        return pq.read_table(path)
-    return duckdb.connect().read_csv(str(path), na_values=["", "\\N"], header=True).to_arrow_table()
+    """A CSV, TSV, Parquet or xlsx file, typed as a source's tables are.
+
+    `types` maps columns to the engine types that they must have. They match whatever their letter case, and come back
+    spelled as in `types`. Those that the file lacks are the caller's to miss.
+    """
+    if not Path(path).is_file():
+        raise InputError(f"There is no file {path}. Check the path.")
+    wants = {column: Want(kind) for column, kind in (types or {}).items()}
+    with Loader(_OneFile()) as loader:
+        file = loader.load(str(path), Request(wants, spellings=tuple(wants))).file
+    table = pq.ParquetFile(file).read()
+    if file != Path(path):
+        file.unlink()
+    return table
 
 
 def write_table(frame: pd.DataFrame, path: str | Path) -> None:
-    if Path(path).suffix.lower() == ".parquet":
-        frame.to_parquet(path, index=False)
-    else:
-        frame.to_csv(path, index=False)
+    """Write CSV, TSV or Parquet, by extension. The file appears whole or not at all."""
+    path = Path(path)
+    if (suffix := path.suffix.lower()) not in (".csv", ".tsv", ".parquet"):
+        raise InputError(f"Cannot tell the format of {path}. End its name with .csv or .parquet.")
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            if suffix == ".parquet":
+                frame.to_parquet(partial, index=False)
+            else:
+                _inert(frame).to_csv(partial, index=False, sep="\t" if suffix == ".tsv" else ",")
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}. Choose another place.") from None
+
+
+def _inert(frame: pd.DataFrame) -> pd.DataFrame:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+
+    def text(cell: object) -> object:
+        return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+    frame = frame.rename(columns=text)
+    for position, (_, column) in enumerate(list(frame.items())):
+        if column.dtype.kind in "OU":
+            frame.isetitem(position, pd.Series(list(map(text, column)), column.index, dtype=object))
+    return frame

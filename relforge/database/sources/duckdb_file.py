@@ -1,0 +1,62 @@
+"""A DuckDB file as a source."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import duckdb
+
+from relforge.database.engine import _working_type
+from relforge.database.schema import Table
+from relforge.database.sources.catalog import Catalog, Constraint, Relation
+from relforge.database.sources.source import BATCH_ROWS, Rows, Source
+from relforge.database.sql import quote
+from relforge.errors import InputError
+
+
+@contextmanager
+def open_duckdb(path: Path) -> Iterator[Source]:
+    try:
+        with closing(duckdb.connect(str(path), read_only=True)) as connection:
+            connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false; BEGIN")
+            yield _DuckDB(str(path), connection)
+    except (duckdb.IOException, duckdb.ConnectionException, duckdb.CatalogException) as error:
+        raise InputError(f"Cannot read {path}: {error}. Close any program that is writing to it.") from None
+
+
+class _DuckDB(Catalog):
+    def __init__(self, name: str, connection: duckdb.DuckDBPyConnection) -> None:
+        self._connection = connection
+        listed = connection.execute(
+            "SELECT schema_name, table_name, false, estimated_size FROM duckdb_tables() WHERE NOT internal "
+            "UNION ALL SELECT schema_name, view_name, true, NULL FROM duckdb_views() WHERE NOT internal"
+        ).fetchall()
+        super().__init__(name, [Relation(*row) for row in listed], "main")
+
+    def read(self, table: str) -> Rows:
+        relation = self.relations[table]
+        name = f"{quote(relation.namespace or 'main')}.{quote(relation.name)}"
+        columns, hints = [], {}
+        for column, stored, *_ in self._connection.execute(f"DESCRIBE {name}").fetchall():
+            kind = _working_type(stored)
+            if stored in ("UBIGINT", "HUGEINT", "UHUGEINT") or (kind == "DOUBLE" and stored.endswith(",0)")):
+                kind, hints[column] = "VARCHAR", "BIGINT"
+            value = f"{quote(column)}::{kind}"
+            value = f"CASE WHEN isfinite({value}) THEN {value} END" if kind == "TIMESTAMP" else value
+            columns.append(f"{value} AS {quote(column)}")
+        batches = self._connection.sql(f"SELECT {', '.join(columns)} FROM {name}").to_arrow_reader(BATCH_ROWS)
+        return Rows(f"Table {table!r}", batches, relation.rows, hints=hints)
+
+    def constraints(self, tables: Sequence[str]) -> tuple[dict[str, Table], list[str]]:
+        chosen = {self.relations[table][:2]: table for table in tables}
+        keys: dict[str, list[str]] = {table: [] for table in tables}
+        links: dict[str, list[Constraint]] = {table: [] for table in tables}
+        for namespace, name, kind, columns, parent, key in self._connection.execute(
+            "SELECT schema_name, table_name, constraint_type, constraint_column_names, referenced_table, "
+            "referenced_column_names FROM duckdb_constraints()"
+        ).fetchall():
+            if (table := chosen.get((namespace, name))) and kind == "PRIMARY KEY":
+                keys[table] = columns
+            elif table and kind == "FOREIGN KEY":
+                links[table].append(Constraint(columns, namespace, parent, key))
+        return self.declare(keys, links)

@@ -1,0 +1,157 @@
+"""Turn a source's tables into typed Parquet files."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from relforge.database.engine import _working_type
+from relforge.database.sources import cache
+from relforge.database.sources.conversion import Conversion, Request
+from relforge.database.sources.source import MAX_CELL, Rows, Source, check_columns
+from relforge.database.sql import literal, quote
+from relforge.errors import InputError
+
+Progress = Callable[[str, int, int | None], None]
+GROUP_ROWS = 122_880
+GROUP_BYTES = 64_000_000
+_REMARKS = "relforge"
+
+
+@dataclass(frozen=True)
+class Loaded:
+    file: Path
+    types: dict[str, str]
+    notices: list[str]
+    settings: dict[str, str]
+
+
+class Loader:
+    """Reads each table of `source` at most once, however often it is typed. Use as a context manager."""
+
+    def __init__(self, source: Source, progress: Progress | None = None) -> None:
+        self._source, self._progress = source, progress
+        self._staged: dict[str, tuple[Rows, Path]] = {}
+        self._made: set[Path] = set()
+        self._in_use: dict[str, Path] = {}
+        self._connection = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
+        self._connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+
+    def __enter__(self) -> "Loader":
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        self._connection.close()
+        for file in self._made - set(() if error else self._in_use.values()):
+            file.unlink(missing_ok=True)
+
+    def load(self, table: str, request: Request) -> Loaded:
+        origin = self._source.file(table)
+        with _reported(str(origin or f"table {table!r}")):
+            entry = origin and cache.entry_name(origin, repr((table, request)))
+            if entry and (file := cache.recall(entry)):
+                self._made.add(file)
+                remarks = json.loads(pq.read_metadata(file).metadata[_REMARKS.encode()])
+            else:
+                file, remarks = self._convert(table, request)
+                if origin and entry and file != origin and entry == cache.entry_name(origin, repr((table, request))):
+                    cache.keep(entry, file)
+            self._in_use[table] = file
+            described = self._connection.execute(f"DESCRIBE FROM {_scan(file)}").fetchall()
+        return Loaded(file, {name: _working_type(kind) for name, kind, *_ in described}, **remarks)
+
+    def check_key(self, table: str, file: Path, key: list[str]) -> None:
+        """Refuse a primary key that has a repeated or missing value."""
+        columns = ", ".join(map(quote, key))
+        missing = " OR ".join(f"{quote(column)} IS NULL" for column in key)
+        shown = ", ".join(f"{quote(column)}::VARCHAR" for column in key)
+        self._allow_spill(file)
+        with _reported(str(file)):
+            faults = self._connection.execute(
+                f"SELECT count(*), {shown} FROM {_scan(file)} GROUP BY {columns} "
+                f"HAVING count(*) > 1 OR {missing} ORDER BY {columns} LIMIT 1"
+            ).fetchall()
+        for count, *values in faults:
+            value = ", ".join(f"{c} = {'NULL' if v is None else v[:60]}" for c, v in zip(key, values, strict=True))
+            raise InputError(
+                f"Table {table!r} has {count:,} row{'s' * (count > 1)} with the primary key {value}. Each row needs "
+                "a key of its own: correct the rows, or name another `primary_key` in schema.yaml."
+            )
+
+    def _allow_spill(self, file: Path) -> None:
+        """Small tables need no cache folder at all."""
+        if (
+            file.stat().st_size > GROUP_BYTES
+            and not self._connection.execute("SELECT current_setting('temp_directory')").fetchall()[0][0]
+        ):
+            self._connection.execute(f"SET temp_directory = {literal(cache.new_file().with_suffix('.spill'))}")
+
+    def _convert(self, table: str, request: Request) -> tuple[Path, dict]:
+        rows, file = self._stage(table)
+        self._allow_spill(file)
+        self._connection.execute(f"CREATE OR REPLACE VIEW incoming AS FROM {_scan(file)}")
+        conversion = Conversion(self._connection, rows, request)
+        remarks = {"notices": rows.notices + conversion.notices, "settings": conversion.settings}
+        is_final = isinstance(rows.data, Path) or not self._source.file(table)
+        if conversion.select or not is_final:
+            self._made.add(file := cache.new_file())
+            self._connection.execute(
+                f"COPY (SELECT {conversion.select or '*'} FROM incoming) TO {literal(file)} "
+                f"(FORMAT parquet, KV_METADATA {{{_REMARKS}: encode({literal(json.dumps(remarks))})}})"
+            )
+        return file, remarks
+
+    def _stage(self, table: str) -> tuple[Rows, Path]:
+        if table not in self._staged:
+            rows = self._source.read(table)
+            if isinstance(rows.data, Path):
+                check_columns(pq.read_schema(rows.data).names, rows.place)
+                file = rows.data
+            else:
+                check_columns(rows.data.schema.names, rows.place)
+                self._made.add(file := cache.new_file())
+                self._write(table, rows, rows.data, file)
+            self._staged[table] = rows, file
+        return self._staged[table]
+
+    def _write(self, table: str, rows: Rows, batches: pa.RecordBatchReader, file: Path) -> None:
+        text = [column.name for column in batches.schema if column.type in (pa.string(), pa.large_string())]
+        done, group = 0, []
+        with pq.ParquetWriter(file, batches.schema, use_dictionary=text, store_schema=False) as writer:
+            for batch in batches:
+                for name in text if batch.nbytes > MAX_CELL else ():
+                    if (pc.max(pc.binary_length(batch[name])).as_py() or 0) > MAX_CELL:
+                        raise InputError(
+                            f"{rows.place}: column {name!r} has a cell over {MAX_CELL // 10**6} MB. Leave the column out."
+                        )
+                done += len(batch)
+                group.append(batch)
+                if sum(map(len, group)) >= GROUP_ROWS or sum(part.nbytes for part in group) >= GROUP_BYTES:
+                    writer.write_table(pa.Table.from_batches(group))
+                    group = []
+                if self._progress:
+                    self._progress(table, done, rows.total and max(rows.total, done))
+            writer.write_table(pa.Table.from_batches(group, batches.schema))
+        if self._progress:
+            self._progress(table, done, done)
+
+
+def _scan(file: Path) -> str:
+    return f"read_parquet({literal(file)}, hive_partitioning = false)"
+
+
+@contextmanager
+def _reported(place: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pa.ArrowException, duckdb.IOException, duckdb.InvalidInputException) as error:
+        raise InputError(
+            f"Cannot load {place}: {str(error).splitlines()[0]} Check that it is whole and readable, and that the "
+            "cache (RELFORGE_CACHE) has room."
+        ) from None

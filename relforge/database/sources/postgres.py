@@ -1,0 +1,81 @@
+"""PostgreSQL, read with COPY."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from relforge.database.sources.catalog import Relation
+from relforge.database.sources.dialect import Dialect, arrow_schema, csv_batches
+from relforge.database.sources.source import Rows
+from relforge.database.sql import quote
+
+_RELATIONS = """
+SELECT n.nspname, c.relname, c.relkind IN ('v', 'm', 'f'), nullif(greatest(c.reltuples, 0), 0)::bigint,
+       has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE')
+FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace
+WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT c.relispartition
+  AND n.nspname !~ '^(pg_|_timescaledb|information_schema$)'
+  AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')
+"""
+# Leaves out infinity and years before 1, which other programs cannot hold.
+_TIME = "CASE WHEN {0} >= '0001-01-01' AND {0} < '10000-01-01' THEN {0}::timestamp END"
+_SELECTS = {
+    **dict.fromkeys(("int2", "int4", "int8"), ("BIGINT", "{0}")),
+    **dict.fromkeys(("float4", "float8", "numeric"), ("DOUBLE", "{0}")),
+    **dict.fromkeys(("date", "timestamp", "timestamptz"), ("TIMESTAMP", _TIME)),
+    "bool": ("BOOLEAN", "{0}"),
+    "money": ("DOUBLE", "{0}::numeric"),
+    "interval": ("DOUBLE", "extract(epoch FROM {0})"),
+    "bpchar": ("VARCHAR", "{0}::text"),
+}
+
+
+class Postgres(Dialect):
+    def begin(self) -> None:
+        self.run("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+        # A scan that joins another one midway would return the rows in a different order.
+        self.run(
+            "SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO'; SET LOCAL extra_float_digits = 3; "
+            "SET LOCAL client_encoding = 'UTF8'; SET LOCAL synchronize_seqscans = off"
+        )
+
+    def relations(self) -> list[Relation]:
+        listed = self.run(_RELATIONS)
+        if closed := [f"{namespace}.{name}" for namespace, name, *_, readable in listed if not readable]:
+            self.notices.append(f"Left out, as this user may not read them: {', '.join(closed[:20])}.")
+        return [Relation(*row[:4]) for row in listed if row[4]]
+
+    def read(self, relation: Relation, place: str) -> Rows:
+        driver: Any = self.connection.connection.driver_connection
+        name = f"{quote(relation.namespace or '')}.{quote(relation.name)}"
+        described = driver.execute(f"SELECT * FROM {name} LIMIT 0").description
+        query = "SELECT oid, typname, typcategory FROM pg_type WHERE oid = ANY(%s)"
+        types = {oid: rest for oid, *rest in self.run(query, [column.type_code for column in described])}
+        kinds, selects, hints, untyped = {}, [], {}, set()
+        for column in described:
+            declared, category = types[column.type_code]
+            kind, select = _SELECTS.get(declared, ("VARCHAR", "{0}"))
+            if category == "A":
+                select, hints[column.name] = "to_json({0}::text[])", "VARCHAR[]"
+            elif declared == "numeric" and not column.scale:  # Possibly keys, which a double would round
+                kind = "VARCHAR"
+                untyped.add(column.name)
+                select = "{0}" if column.scale == 0 else "{0} + 0.0000"
+            kinds[column.name] = kind
+            selects.append(select.format(quote(column.name)))
+        lines = _copy(driver, f"COPY (SELECT {', '.join(selects)} FROM {name}) TO STDOUT (FORMAT csv)")
+        return Rows(place, csv_batches(lines, arrow_schema(kinds)), relation.rows, frozenset(untyped), hints)
+
+
+def _copy(driver: Any, statement: str) -> Iterator[bytes]:
+    """Goes straight to libpq, as psycopg's own loop costs more per row than all the rest."""
+    from psycopg import OperationalError, pq
+
+    wire = driver.pgconn
+    result = wire.exec_(statement.encode())
+    if result.status == pq.ExecStatus.COPY_OUT:
+        receive = wire.get_copy_data
+        while (message := receive(0))[0] > 0:
+            yield message[1]
+        result, *_ = iter(wire.get_result, None)
+    if result.status != pq.ExecStatus.COMMAND_OK:
+        raise OperationalError(result.get_error_message())
