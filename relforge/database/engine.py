@@ -2,6 +2,7 @@
 
 import tempfile
 import threading
+import weakref
 from typing import Any
 
 import duckdb
@@ -27,6 +28,7 @@ class Engine:
         self.types: dict[str, dict[str, str]] = {}
         self._spill = tempfile.TemporaryDirectory(prefix="relforge-")
         self._local = threading.local()
+        self._cursors: weakref.WeakSet[duckdb.DuckDBPyConnection] = weakref.WeakSet()
         config: dict[str, Any] = {
             "temp_directory": self._spill.name,
             "max_temp_directory_size": MAX_SPILL,
@@ -60,6 +62,11 @@ class Engine:
         self.execute(f"CREATE OR REPLACE TABLE {quote(name)} AS FROM _rf_incoming")
         self._cursor.unregister("_rf_incoming")
 
+    def interrupt(self) -> None:
+        """Stop the queries that are running on any thread."""
+        for cursor in list(self._cursors):
+            cursor.interrupt()
+
     def close(self) -> None:
         self._root.close()
         self._spill.cleanup()
@@ -68,6 +75,7 @@ class Engine:
     def _cursor(self) -> duckdb.DuckDBPyConnection:
         if not hasattr(self._local, "cursor"):
             self._local.cursor = self._root.cursor()
+            self._cursors.add(self._local.cursor)
             self._local.cursor.execute("SET enable_progress_bar = false")
         return self._local.cursor
 

@@ -29,6 +29,9 @@ class Feature(BaseModel):
     origin: Literal["library", "model", "user"] = "library"
     meanings: dict[str, str] = {}
     """Plain-language descriptions of the query's columns."""
+    path: str = ""
+    subjects: dict[str, str] = {}
+    """For a library feature: the rows that it reads, and what of them each column measures."""
 
     @cached_property
     def id(self) -> str:

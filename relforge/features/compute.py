@@ -1,0 +1,113 @@
+"""Compute features for task rows, with the fastest plan that gives the same answer as the general one."""
+
+import os
+import threading
+import time
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, suppress
+
+import duckdb
+import pandas as pd
+import pyarrow as pa
+from sqlglot import exp
+
+from relforge.database.visibility import Timeline
+from relforge.errors import QueryError, QueryRefused
+from relforge.features.feature import Feature
+from relforge.features.plans import Scan
+from relforge.features.recognise import recognise
+from relforge.features.rewrite import ROW, parse
+from relforge.features.rows import TaskRows, store_labels
+from relforge.features.shape import Shape
+from relforge.features.values import Values, to_values
+
+# A fast plan evaluates some expressions for rows that the query would skip. The general plan has the last word.
+PLAN_FAILURES = (duckdb.ProgrammingError, duckdb.DataError, duckdb.NotSupportedError)
+# DuckDB runs a query over few rows on one thread, so several scans run side by side.
+SCANS_AT_ONCE = min(4, os.cpu_count() or 1)
+
+Outcome = Values | QueryError
+
+
+class Computer(AbstractContextManager["Computer"]):
+    """Computes trusted or already guarded features for one set of task rows."""
+
+    def __init__(self, timeline: Timeline, rows: pd.DataFrame, labels: pd.DataFrame | None = None) -> None:
+        self.timeline, self.engine = timeline, timeline.engine
+        if labels is not None:
+            store_labels(timeline, labels)
+        self.rows = TaskRows(timeline, rows, labels is not None)
+        self.seconds: dict[str, float] = {}
+        """By feature id: its share of the time of its scan."""
+        self._subqueries: dict[str, str] = {}
+        self._lifting = threading.RLock()
+
+    def __exit__(self, *_: object) -> None:
+        self.rows.scratch.drop()
+
+    def compute(self, features: Iterable[Feature], deadline: float = float("inf")) -> dict[str, Outcome]:
+        """Values or an error by feature id. Features that are not begun by `deadline` (monotonic) are left out."""
+        groups: dict[object, list[tuple[Feature, Shape | None]]] = {}
+        for feature in {feature.id: feature for feature in features}.values():
+            shape = recognise(parse(feature.sql), self.timeline)
+            scan = (shape.source, *shape.anchors, *shape.subqueries) if shape else feature.id
+            groups.setdefault(scan, []).append((feature, shape))
+        with ThreadPoolExecutor(SCANS_AT_ONCE) as pool:
+            try:
+                outcomes = list(pool.map(lambda group: self._compute_group(group, deadline), groups.values()))
+            except KeyboardInterrupt:
+                pool.shutdown(wait=False, cancel_futures=True)
+                self.engine.interrupt()
+                raise
+        return {key: outcome for group in outcomes for key, outcome in group.items()}
+
+    def require(self, features: Iterable[Feature]) -> dict[str, Values]:
+        """Like `compute`, but a feature that fails is an error."""
+        features, values = list(features), {}
+        outcomes = self.compute(features)
+        for feature in features:
+            if isinstance(outcome := outcomes[feature.id], QueryError):
+                raise QueryError(f"The feature {feature.name} cannot be computed on this data: {outcome}")
+            values[feature.id] = outcome
+        return values
+
+    def _compute_group(self, group: list[tuple[Feature, Shape | None]], deadline: float) -> dict[str, Outcome]:
+        outcomes: dict[str, Outcome] = {}
+        began = time.monotonic()
+        shapes = [shape for _, shape in group if shape]
+        with Scan(self.rows, shapes, self._context) as scan:
+            for feature, shape in group:
+                if time.monotonic() > deadline:
+                    break
+                try:
+                    outcomes[feature.id] = to_values(feature, self._run(feature, shape, scan), self.rows.size)
+                except QueryError as error:
+                    outcomes[feature.id] = error
+                except (duckdb.Error, pa.ArrowException) as error:
+                    outcomes[feature.id] = QueryError(str(error))
+        self.seconds |= {key: (time.monotonic() - began) / len(outcomes) for key in outcomes}
+        return outcomes
+
+    def _run(self, feature: Feature, shape: Shape | None, scan: Scan) -> pa.Table:
+        if shape:
+            with suppress(*PLAN_FAILURES):
+                return self.engine.arrow(scan.query(shape))
+        return self.engine.arrow(self.rows.per_row(parse(feature.sql)))
+
+    def _context(self, shape: Shape) -> str:
+        """The task rows with the values of the shape's scalar subqueries."""
+        with self._lifting:
+            joins = [f" LEFT JOIN {self._lift(name, query)} USING ({ROW})" for name, query in shape.subqueries.items()]
+        return f"(SELECT * FROM {self.rows.table}{''.join(joins)})"
+
+    def _lift(self, name: str, query: exp.Query) -> str:
+        if name not in self._subqueries:
+            shape = recognise(query.copy(), self.timeline)
+            with Scan(self.rows, [shape] if shape else [], self._context) as scan:
+                select = scan.query(shape) if shape else self.rows.per_row(query)
+                table = self.rows.scratch.table(f"SELECT * FROM ({select}) AS _rf_q({ROW}, {name})")
+            if len(query.selects) != 1 or self.engine.value(f"SELECT count(*) > count(DISTINCT {ROW}) FROM {table}"):
+                raise QueryRefused("A scalar subquery must return one column and at most one row.")
+            self._subqueries[name] = table
+        return self._subqueries[name]

@@ -1,0 +1,40 @@
+"""Changes to a stored query that keep its values."""
+
+from sqlglot import exp
+
+from relforge.features.feature import Feature
+from relforge.features.rewrite import parse, render
+
+
+def narrow(feature: Feature, names: dict[str, str]) -> Feature:
+    """The feature with only the columns in `names`, renamed as that says."""
+    described = {
+        "meanings": {new: feature.meanings[old] for old, new in names.items() if old in feature.meanings},
+        "subjects": {new: feature.subjects[old] for old, new in names.items() if old in feature.subjects},
+    }
+    if feature.kind == "bag":
+        return Feature(**feature.model_dump() | described | {"name": names[feature.name]})
+    query = parse(feature.sql)
+    if feature.origin == "library":
+        query.set("expressions", [_named(output.unalias(), names[output.alias]) for output in query.selects if output.alias in names])
+        _drop_unread(query)
+    elif list(names.items()) != [(output.output_name, output.output_name) for output in query.selects]:
+        # Other clauses of a query that someone else wrote may refer to its outputs, so it stays whole.
+        outputs = [_named(exp.column(old, "feature", quoted=True), new) for old, new in names.items()]
+        query = exp.select(*outputs).from_(query.subquery("feature"))
+    return Feature(**feature.model_dump() | described | {"sql": render(query)})
+
+
+def pretty(sql: str) -> str:
+    return parse(sql).sql(dialect="duckdb", pretty=True, comments=False, max_text_width=110)
+
+
+def _named(value: exp.Expr, name: str) -> exp.Expr:
+    return exp.alias_(value, exp.to_identifier(name, quoted=not name.isascii() or "_" not in name or name[0].isdigit()))
+
+
+def _drop_unread(query: exp.Query) -> None:
+    source = query.args["from_"].this if query.args.get("from_") else None
+    if isinstance(source, exp.Subquery):
+        read = {column.name for column in query.find_all(exp.Column) if column.table == source.alias}
+        source.this.set("expressions", [output for output in source.this.selects if output.alias in read])

@@ -1,0 +1,1 @@
+"""The generic feature library: queries chosen from the schema and the data alone."""

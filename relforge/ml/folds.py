@@ -1,0 +1,40 @@
+"""Divide training rows into folds that imitate the task's own split."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+import numpy as np
+
+FORWARD_FOLDS = 2
+FORWARD_SHARE = 0.18
+LEAST_ROWS = 30
+
+
+@dataclass(frozen=True)
+class Fold:
+    train: np.ndarray
+    holdout: np.ndarray
+
+
+def forward_folds(rows: np.ndarray, cutoffs: np.ndarray, horizon: timedelta | None) -> list[Fold]:
+    """Each holds out a late stretch of time, and trains on the labels that were known when it began."""
+    times, folds = cutoffs[rows], []
+    remaining = np.sort(times)
+    while len(folds) < FORWARD_FOLDS and len(remaining):
+        start = remaining[-max(1, min(len(remaining), int(FORWARD_SHARE * len(rows))))]
+        train = rows[(times < start) & (times + np.timedelta64(horizon or timedelta(0)) <= start)]
+        holdout = rows[(times >= start) & (times <= remaining[-1])]
+        if len(train) < max(LEAST_ROWS, len(holdout) // 2):
+            break
+        folds.append(Fold(train, holdout))
+        remaining = remaining[remaining < start]
+    return folds
+
+
+def random_folds(rows: np.ndarray, entities: np.ndarray, labels: np.ndarray, seed: int) -> list[Fold]:
+    """Stratified by label, with all of an entity's rows in one fold."""
+    _, first, entity = np.unique(entities[rows], return_index=True, return_inverse=True)
+    count = min(len(first), 4 if len(rows) < 10_000 else 5)
+    order = np.lexsort((np.random.default_rng(seed).random(len(first)), labels[rows][first]))
+    fold = (np.argsort(order) % count)[entity]
+    return [Fold(rows[fold != k], rows[fold == k]) for k in range(count if len(rows) < 10_000 else 2)]

@@ -1,0 +1,55 @@
+"""What every learner can do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+from typing import ClassVar, Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from relforge.ml.encoding import Code
+from relforge.ml.target import Target
+
+
+class Recipe(BaseModel):
+    """A learner and its variant.
+
+    `quick` takes long strides, for the search. `paper` has ReFuGe's settings. `random` picks split points at random,
+    which suits few rows. `scaled` predicts a multiple of the entity's past level. `counts` has a log link.
+    """
+
+    model_config = ConfigDict(frozen=True)
+
+    learner: Literal["lightgbm", "xgboost", "linear"] = "lightgbm"
+    variant: Literal["plain", "quick", "paper", "random", "scaled", "counts"] = "plain"
+    seed: int = 0
+
+    def __str__(self) -> str:
+        return self.learner if self.variant == "plain" else f"{self.learner}-{self.variant}"
+
+
+class Learner(ABC):
+    """Fitted in steps of growing complexity, so that several folds can stop at the same step."""
+
+    patience: ClassVar[int] = 3
+
+    def __init__(self, recipe: Recipe, target: Target, codes: list[Code], threads: int = 0) -> None:
+        self.recipe, self.target, self.codes, self.threads = recipe, target, codes, threads
+
+    @abstractmethod
+    def steps(self, x: np.ndarray, y: np.ndarray, holdout: np.ndarray) -> Iterator[np.ndarray]:
+        """Fit one step further at a time, and yield the raw predictions for `holdout`."""
+
+    @abstractmethod
+    def raw(self, x: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def contributions(self, x: np.ndarray) -> np.ndarray:
+        """SHAP values on the raw scale: rows x classes (or 1) x matrix columns."""
+
+    @abstractmethod
+    def save(self, stem: Path) -> None: ...
+
+    @abstractmethod
+    def load(self, stem: Path) -> None: ...

@@ -1,0 +1,103 @@
+"""From a pool of columns to a model: prune, choose a blend on the folds, and refit."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+
+from relforge.features.values import Column
+from relforge.ml.blend import Blend, fit_blend
+from relforge.ml.encoding import Code, matrix
+from relforge.ml.folds import Fold
+from relforge.ml.learners import LEARNERS, Recipe
+from relforge.ml.model import Model, ModelCard
+from relforge.ml.target import Target
+from relforge.ml.validation import CORES, Evaluation, Validator
+
+SIZES = (256, 128, 64, 32, 16, 8, 4)
+FREE = 0.001
+"""A shorter list costs nothing if its loss is within this share of the best."""
+MANY_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class Design:
+    """What the folds say about the final model. `evaluation` is the blend's; its last fold is the validation split."""
+
+    names: list[str]
+    steps: dict[Recipe, int]
+    trained_on: float
+    blend: Blend
+    evaluation: Evaluation
+    members: dict[str, Evaluation]
+
+
+def prune(validator: Validator, folds: list[Fold], ranking: Evaluation, seed: int, deadline: float) -> Evaluation:
+    """Halve the list while that costs nothing. `ranking` has the importance for each fold."""
+    recipe, available = Recipe(variant="quick", seed=seed), max(map(len, ranking.best(SIZES[0])))
+    best = chosen = validator.evaluate(recipe, folds, ranking.best(SIZES[0]), deadline)
+    for size in (size for size in SIZES if size < 0.8 * available):
+        if time.monotonic() > deadline:
+            break
+        shorter = validator.evaluate(recipe, folds, chosen.best(size), deadline)
+        if time.monotonic() > deadline or shorter.losses.mean() > best.losses.mean() * (1 + FREE):
+            break
+        chosen, best = shorter, min(best, shorter, key=lambda evaluation: evaluation.losses.mean())
+    return chosen
+
+
+def recipes_for(target: Target, labels: np.ndarray, seed: int) -> list[Recipe]:
+    """The candidates for the blend, most promising first."""
+    recipes = [Recipe(seed=seed)]
+    if target.type == "regression" and (labels >= 0).mean() > 0.9 and labels.std() > 0.8 * abs(labels.mean()):
+        if target.metric == "mae":
+            recipes.append(Recipe(variant="scaled", seed=seed))
+        elif labels.min() >= 0:
+            recipes.append(Recipe(variant="counts", seed=seed))
+    recipes += [Recipe(learner="linear", seed=seed), Recipe(variant="random", seed=seed)]
+    # A second booster adds least where it costs most.
+    return recipes + [Recipe(learner="xgboost", seed=seed)] * (len(labels) * max(1, target.classes - 2) < MANY_ROWS)
+
+
+def design(validator: Validator, folds: list[Fold], pruned: Evaluation, recipes: list[Recipe], deadline: float) -> Design:
+    names = [list(fold) for fold in pruned.importance]
+    members: dict[Recipe, Evaluation] = {}
+    for recipe in recipes:
+        if not members or time.monotonic() < deadline:
+            members[recipe] = validator.evaluate(recipe, folds, names, deadline)
+    final = list(pruned.shares)[: max(map(len, names))]
+    steps = {recipe: evaluation.steps for recipe, evaluation in members.items()}
+    trained_on = float(np.mean([len(fold.train) for fold in folds]))
+    named = {str(recipe): evaluation for recipe, evaluation in members.items()}
+    return Design(final, steps, trained_on, *blend_members(pruned, named), named)
+
+
+def blend_members(pruned: Evaluation, members: dict[str, Evaluation]) -> tuple[Blend, Evaluation]:
+    pooled = {name: np.concatenate(member.raw) for name, member in members.items()}
+    blend = fit_blend(pruned.target, np.concatenate(pruned.labels), pooled)
+    raw = [blend.raw({name: member.raw[i] for name, member in members.items()}) for i in range(len(pruned.labels))]
+    return blend, replace(pruned, raw=raw)
+
+
+def refit(
+    plan: Design, codes: list[Code], columns: Mapping[str, Column], labels: np.ndarray, deadline: float = np.inf
+) -> Model:
+    """Fit the blend's members on all rows. Each gets an equal part of the time that is left."""
+    target, blend = plan.evaluation.target, plan.blend
+    recipes = [recipe for recipe in plan.steps if str(recipe) in blend.weights]
+    if not codes:
+        blend = blend.model_copy(update={"weights": {}, "bias": np.atleast_1d(target.constant(labels)).tolist()})
+        return Model(ModelCard(target=target, codes=[], recipes=[], blend=blend), [])
+    x = matrix(codes, columns, np.arange(len(labels)))
+    learners = [LEARNERS[recipe.learner](recipe, target, codes, CORES) for recipe in recipes]
+    for done, learner in enumerate(learners):
+        steps = plan.steps[learner.recipe]
+        if learner.recipe.learner != "linear":
+            steps = round(steps * (len(labels) / plan.trained_on) ** 0.3)  # more rows bear more trees
+        stop = time.monotonic() + (deadline - time.monotonic()) / (len(learners) - done)
+        for _ in islice(learner.steps(x, labels, x[:0]), max(1, steps)):
+            if time.monotonic() > stop:
+                break
+    return Model(ModelCard(target=target, codes=codes, recipes=recipes, blend=blend), learners)
