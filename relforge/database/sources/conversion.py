@@ -9,7 +9,7 @@ import duckdb
 
 from relforge.database.engine import NUMBER_TYPES, _working_type
 from relforge.database.sources.column import MISSING, Reading, TextColumn, has_value
-from relforge.database.sources.dates import date_readings, looks_dated
+from relforge.database.sources.dates import date_readings, holds_serials, looks_dated
 from relforge.database.sources.numbers import looks_numeric, number_readings
 from relforge.database.sources.source import Rows, fold
 from relforge.database.sql import quote
@@ -21,7 +21,10 @@ Options = dict[str | None, Reading]
 
 _NOUNS = {"BIGINT": "whole numbers", "DOUBLE": "numbers", "BOOLEAN": "true or false", "TIMESTAMP": "dates or times"}
 _CHOICES = {"date_order": ("day_first", "month_first"), "decimal_mark": ("point", "comma")}
-_BOOLEAN = "CASE WHEN lower(<v>) IN ('true', 't', '1', '1.0') THEN true WHEN lower(<v>) IN ('false', 'f', '0', '0.0') THEN false END"
+_BOOLEAN = (
+    "CASE WHEN lower(<v>) IN ('true', 't', 'yes', '1', '1.0') THEN true "
+    "WHEN lower(<v>) IN ('false', 'f', 'no', '0', '0.0') THEN false END"
+)
 
 
 @dataclass(frozen=True)
@@ -98,7 +101,11 @@ class Conversion:
             options = {} if is_done else self._as_wanted(name, want)
         elif stored == "VARCHAR" and (self._request.find_dates or not isinstance(self._rows.data, Path)):
             is_ignored = fold(name) in map(fold, self._request.ignored)
-            options = _as_found(self._column(name), untyped, dates=not is_ignored)
+            column = self._column(name)
+            if untyped and holds_serials(name, column):
+                self.notices.append(f"{column.place} holds spreadsheet day numbers, which were read as dates.")
+                return date_readings(column, wanted=True)
+            options = _as_found(column, untyped, dates=not is_ignored)
         else:
             return {}
         fewest = min((reading.misfits for reading in options.values()), default=0)
@@ -139,7 +146,7 @@ class Conversion:
         noun, example = _NOUNS.get(best.kind, "text"), repr((best.example or "")[:60])
         if best.misfits and want and want.reason in ("exact", "trained"):
             why = ", as it did when the model was trained" * (want.reason == "trained")
-            form = " Write dates as YYYY-MM-DD, not as spreadsheet serial numbers." * (best.kind == "TIMESTAMP")
+            form = " Write dates as YYYY-MM-DD." * (best.kind == "TIMESTAMP")
             raise InputError(f"{place} must hold {noun}{why}, but has {example}. Correct the value or type.{form}")
         if best.misfits and want and want.reason == "hint":
             return f"{quote(name)}::VARCHAR" if want.kind == "BIGINT" else quote(name)

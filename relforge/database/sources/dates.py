@@ -14,6 +14,8 @@ _YEAR_LAST = rf"(\d\d?[-/.]\d\d?[-/.]\d{{4}}|\d\d?/\d\d?/\d\d){_CLOCK}"
 _NAMED = rf"(\d\d?[- ]{_MONTH}[- ]|{_MONTH} \d\d?,? )\d\d(\d\d)?{_CLOCK}"
 _LOOKS_DATED = re.compile(f"{_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED}")
 _CLOCK_FORMATS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", " %H:%M%z", " %H:%M:%S%z")
+_SERIALS = "25569 AND 55000"  # Days that spreadsheets count, from 1970 to 2050
+_DATE_NAME = re.compile(r"(?i:(^|[_ ])(date|datetime|timestamp)($|[_ ])|ed[_ ](at|on)$)|[a-z](Date|edAt)$")
 _ORDERS = {"day_first": "%d/%m/", "month_first": "%m/%d/"}
 
 
@@ -21,10 +23,16 @@ def looks_dated(text: str) -> bool:
     return bool(_LOOKS_DATED.fullmatch(text))
 
 
+def holds_serials(name: str, column: TextColumn) -> bool:
+    """Whether a column that is named like a date holds nothing but a spreadsheet's day numbers."""
+    serial = f"coalesce(TRY_CAST(v AS DOUBLE) BETWEEN {_SERIALS}, false)"
+    return bool(_DATE_NAME.search(name) and column.ask(f"bool_and({serial})")[0])
+
+
 def date_readings(column: TextColumn, wanted: bool) -> dict[str | None, Reading]:
     """The readings by date order, or under None where it makes no difference.
 
-    Where times are `wanted`, 20240131, 2024-01 and Unix seconds or milliseconds count too.
+    Where times are `wanted`, 20240131, 2024-01, spreadsheet serial numbers and Unix seconds or milliseconds count too.
     """
     zone_joined = r"regexp_replace(<v>, ' ([+-]\d\d:?\d\d)$', '\1')"
     iso = f"CASE WHEN {matches('<v>', _YEAR_FIRST)} THEN TRY_CAST({zone_joined} AS TIMESTAMPTZ)::TIMESTAMP END"
@@ -72,6 +80,7 @@ def _compact() -> str:
     return (
         f"CASE WHEN {matches('<v>', '[12][0-9]{7}([.]0)?')} THEN try_strptime(left(<v>, 8), '%Y%m%d') "
         f"WHEN {matches('<v>', '[0-9]{4}-[0-9]{2}')} THEN try_strptime(<v>, '%Y-%m') "
+        f"WHEN {number} BETWEEN {_SERIALS} THEN TIMESTAMP '1899-12-30' + to_seconds(round({number} * 86400)) "
         f"WHEN {number} BETWEEN 3e8 AND 5e9 THEN make_timestamp(CAST({number} * 1e6 AS BIGINT)) "
         f"WHEN {number} BETWEEN 3e11 AND 5e12 THEN make_timestamp(CAST({number} * 1e3 AS BIGINT)) END"
     )

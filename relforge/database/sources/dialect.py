@@ -11,9 +11,11 @@ import pyarrow as pa
 import pyarrow.csv
 import sqlalchemy as sa
 
-from relforge.database.sources.catalog import Relation
-from relforge.database.sources.source import BATCH_BYTES, Rows, in_batches
+from relforge.database.sources.catalog import Constraint, Relation
+from relforge.database.sources.source import Rows, in_batches
 
+# Small enough that the socket's buffer keeps the server busy while a block is parsed.
+CSV_BLOCK_BYTES = 500_000
 ARROW_TYPES = {"BIGINT": pa.int64(), "DOUBLE": pa.float64(), "BOOLEAN": pa.bool_(), "TIMESTAMP": pa.timestamp("us")}
 _HINTS = {
     **{int: "BIGINT", float: "DOUBLE", bool: "BOOLEAN", date: "TIMESTAMP", datetime: "TIMESTAMP"},
@@ -39,6 +41,20 @@ class Dialect:
         default = inspector.default_schema_name
         tables = [Relation(default, name) for name in inspector.get_table_names()]
         return tables + [Relation(default, name, True) for name in inspector.get_view_names()]
+
+    def primary_key(self, relation: Relation) -> list[str]:
+        return sa.inspect(self.connection).get_pk_constraint(relation.name, relation.namespace)["constrained_columns"]
+
+    def foreign_keys(self, relation: Relation) -> list[Constraint]:
+        return [
+            Constraint(
+                link["constrained_columns"],
+                link["referred_schema"] or relation.namespace,
+                link["referred_table"],
+                link["referred_columns"],
+            )
+            for link in sa.inspect(self.connection).get_foreign_keys(relation.name, relation.namespace)
+        ]
 
     def read(self, relation: Relation, place: str) -> Rows:
         """Values arrive as text, and the declared types as hints: drivers differ too much to trust with more."""
@@ -85,7 +101,7 @@ def csv_batches(lines: Iterable[bytes], schema: pa.Schema) -> pa.RecordBatchRead
         block, size = io.BytesIO(), 0
         for line in lines:
             size += block.write(line)
-            if size > BATCH_BYTES // 4:
+            if size > CSV_BLOCK_BYTES:
                 yield from parsed(block)
                 block, size = io.BytesIO(), 0
         if size:

@@ -33,10 +33,15 @@ def read_file(path: Path, sheet: str | None = None) -> Rows:
 
 
 def sheet_names(path: Path) -> list[str]:
-    """The visible sheets that hold anything."""
+    """The visible sheets that hold a table. Beside a wider one, a single column that starts with a phrase is a note."""
     with _workbook(path) as book:
-        shown = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
-        return [sheet.title for sheet in shown if any("".join(cells) for cells in _cells(sheet))]
+        heads = {
+            sheet.title: list(islice(filter(None, (list(filter(None, cells)) for cells in _cells(sheet))), HEAD_ROWS))
+            for sheet in book.worksheets
+            if sheet.sheet_state == "visible"
+        }
+    filled = [name for name, head in heads.items() if head]
+    return [name for name in filled if max(map(len, heads[name])) > 1 or " " not in heads[name][0][0]] or filled
 
 
 @contextmanager
@@ -75,8 +80,8 @@ def _text_lines(path: Path, separator: str) -> Iterator[Line]:
                 yield number, cells
         except csv.Error as error:
             raise InputError(
-                f'{path}: row {number + 1} cannot be read ({error}). Close its quotes, write a quote inside a value as "", '
-                f"and keep a cell under {MAX_CELL // 10**6} MB."
+                f"{path}: row {number + 1} cannot be read ({error}). Close its quotes, write a quote inside a value "
+                f'as "", and keep a cell under {MAX_CELL // 10**6} MB.'
             ) from None
 
 

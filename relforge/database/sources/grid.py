@@ -110,7 +110,8 @@ def _fit(line: Line, width: int, place: str, ragged: bool) -> list[str]:
 
 
 def _composed(text: pa.Array) -> pa.Array:
-    """An accent is one character or two, depending on the system that saved it."""
+    """An accent is one character or two, depending on the system that saved it, and pasted text has no-break spaces."""
     if pc.all(pc.string_is_ascii(text), min_count=0).as_py():
         return text
-    return pa.array([cell and unicodedata.normalize("NFC", cell) for cell in text.to_pylist()], pa.string())
+    cells = pc.replace_substring(text, "\u00a0", " ").to_pylist()
+    return pa.array([cell and unicodedata.normalize("NFC", cell) for cell in cells], pa.string())

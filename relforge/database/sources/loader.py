@@ -73,6 +73,8 @@ class Loader:
         shown = ", ".join(f"{quote(column)}::VARCHAR" for column in key)
         self._allow_spill(file)
         with _reported(str(file)):
+            if len(key) == 1 and _counts_up(file, key[0]):
+                return
             faults = self._connection.execute(
                 f"SELECT count(*), {shown} FROM {_scan(file)} GROUP BY {columns} "
                 f"HAVING count(*) > 1 OR {missing} ORDER BY {columns} LIMIT 1"
@@ -122,19 +124,19 @@ class Loader:
 
     def _write(self, table: str, rows: Rows, batches: pa.RecordBatchReader, file: Path) -> None:
         text = [column.name for column in batches.schema if column.type in (pa.string(), pa.large_string())]
-        done, group = 0, []
+        done, held, group = 0, 0, []
         with pq.ParquetWriter(file, batches.schema, use_dictionary=text, store_schema=False) as writer:
             for batch in batches:
                 for name in text if batch.nbytes > MAX_CELL else ():
                     if (pc.max(pc.binary_length(batch[name])).as_py() or 0) > MAX_CELL:
                         raise InputError(
-                            f"{rows.place}: column {name!r} has a cell over {MAX_CELL // 10**6} MB. Leave the column out."
+                            f"{rows.place}: column {name!r} has a cell over {MAX_CELL // 10**6} MB. Shorten it."
                         )
-                done += len(batch)
+                done, held = done + len(batch), held + batch.nbytes
                 group.append(batch)
-                if sum(map(len, group)) >= GROUP_ROWS or sum(part.nbytes for part in group) >= GROUP_BYTES:
+                if sum(map(len, group)) >= GROUP_ROWS or held >= GROUP_BYTES:
                     writer.write_table(pa.Table.from_batches(group))
-                    group = []
+                    held, group = 0, []
                 if self._progress:
                     self._progress(table, done, rows.total and max(rows.total, done))
             writer.write_table(pa.Table.from_batches(group, batches.schema))
@@ -144,6 +146,19 @@ class Loader:
 
 def _scan(file: Path) -> str:
     return f"read_parquet({literal(file)}, hive_partitioning = false)"
+
+
+def _counts_up(file: Path, column: str) -> bool:
+    """Most keys do, which proves them unique at a tenth of the cost of grouping."""
+    parquet, last = pq.ParquetFile(file), None
+    if column not in parquet.schema_arrow.names or not pa.types.is_integer(parquet.schema_arrow.field(column).type):
+        return False
+    for batch in parquet.iter_batches(columns=[column], use_threads=False):
+        values = batch[column].to_numpy(zero_copy_only=False)
+        if batch[column].null_count or (values[1:] <= values[:-1]).any() or (last is not None and values[0] <= last):
+            return False
+        last = values[-1]
+    return True
 
 
 @contextmanager

@@ -56,10 +56,14 @@ class MySQL(Dialect):
         driver: Any = self.connection.connection.driver_connection
         cursor = driver.cursor(SSCursor)
         cursor.execute(query)
-        for (line,) in cursor:
-            if line is None:
-                raise InputError(f"{place} has a row larger than the server's max_allowed_packet. Raise that setting.")
-            yield line + b"\n"
+        try:
+            for (line,) in cursor:
+                if line is None:
+                    raise InputError(f"{place} has a row larger than the server's max_allowed_packet. Raise that.")
+                yield line + b"\n"
+        finally:
+            # After a failure, the driver's destructors would read on from a closed socket and print tracebacks.
+            cursor._result.unbuffered_active = False
 
 
 def _quote(name: str) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from relforge.database.sources.catalog import Relation
+from relforge.database.sources.catalog import Constraint, Relation
 from relforge.database.sources.dialect import Dialect, arrow_schema, csv_batches
 from relforge.database.sources.source import Rows
 from relforge.database.sql import quote
@@ -15,6 +15,15 @@ FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace
 WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT c.relispartition
   AND n.nspname !~ '^(pg_|_timescaledb|information_schema$)'
   AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')
+"""
+_FOREIGN_KEYS = """
+SELECT array(SELECT attname::text FROM pg_attribute WHERE attrelid = conrelid AND attnum = ANY(conkey)
+             ORDER BY array_position(conkey, attnum)),
+       n.nspname, parent.relname,
+       array(SELECT attname::text FROM pg_attribute WHERE attrelid = confrelid AND attnum = ANY(confkey)
+             ORDER BY array_position(confkey, attnum))
+FROM pg_constraint JOIN pg_class AS parent ON parent.oid = confrelid JOIN pg_namespace AS n ON n.oid = relnamespace
+WHERE contype = 'f' AND conrelid = %s::text::regclass ORDER BY conkey
 """
 # Leaves out infinity and years before 1, which other programs cannot hold.
 _TIME = "CASE WHEN {0} >= '0001-01-01' AND {0} < '10000-01-01' THEN {0}::timestamp END"
@@ -44,9 +53,13 @@ class Postgres(Dialect):
             self.notices.append(f"Left out, as this user may not read them: {', '.join(closed[:20])}.")
         return [Relation(*row[:4]) for row in listed if row[4]]
 
+    def foreign_keys(self, relation: Relation) -> list[Constraint]:
+        # Reflection confuses parents of one name in two namespaces.
+        return [Constraint(*row) for row in self.run(_FOREIGN_KEYS, _name(relation))]
+
     def read(self, relation: Relation, place: str) -> Rows:
         driver: Any = self.connection.connection.driver_connection
-        name = f"{quote(relation.namespace or '')}.{quote(relation.name)}"
+        name = _name(relation)
         described = driver.execute(f"SELECT * FROM {name} LIMIT 0").description
         query = "SELECT oid, typname, typcategory FROM pg_type WHERE oid = ANY(%s)"
         types = {oid: rest for oid, *rest in self.run(query, [column.type_code for column in described])}
@@ -64,6 +77,10 @@ class Postgres(Dialect):
             selects.append(select.format(quote(column.name)))
         lines = _copy(driver, f"COPY (SELECT {', '.join(selects)} FROM {name}) TO STDOUT (FORMAT csv)")
         return Rows(place, csv_batches(lines, arrow_schema(kinds)), relation.rows, frozenset(untyped), hints)
+
+
+def _name(relation: Relation) -> str:
+    return f"{quote(relation.namespace or '')}.{quote(relation.name)}"
 
 
 def _copy(driver: Any, statement: str) -> Iterator[bytes]:

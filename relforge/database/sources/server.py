@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError, SAWarning, SQLAlchemyError
 
 from relforge.database.schema import Table
-from relforge.database.sources.catalog import Catalog, Constraint
+from relforge.database.sources.catalog import Catalog
 from relforge.database.sources.dialect import Dialect
 from relforge.database.sources.mysql import MySQL
 from relforge.database.sources.postgres import Postgres
@@ -102,8 +102,8 @@ def _open(engine: sa.Engine, name: str, secrets: list[str]) -> Iterator[Source]:
 class _Server(Catalog):
     def __init__(self, name: str, dialect: Dialect) -> None:
         dialect.begin()
-        self._dialect, self._default = dialect, dialect.connection.dialect.default_schema_name
-        super().__init__(name, dialect.relations(), self._default)
+        self._dialect = dialect
+        super().__init__(name, dialect.relations(), dialect.connection.dialect.default_schema_name)
         self.notices = dialect.notices
         self.reading: str | None = None
 
@@ -112,22 +112,7 @@ class _Server(Catalog):
         return self._dialect.read(self.relations[table], f"Table {table!r}")
 
     def constraints(self, tables: Sequence[str]) -> tuple[dict[str, Table], list[str]]:
-        inspector = sa.inspect(self._dialect.connection)
-        keys: dict[str, list[str]] = {table: [] for table in tables}
-        links = {}
-        # Otherwise PostgreSQL leaves out the namespace of a parent that is on the search path.
-        options = {"postgresql_ignore_search_path": True}
         with warnings.catch_warnings(action="ignore", category=SAWarning):
-            for table in (table for table in tables if not self.relations[table].is_view):
-                namespace, name = self.relations[table][:2]
-                keys[table] = inspector.get_pk_constraint(name, namespace)["constrained_columns"]
-                links[table] = [
-                    Constraint(
-                        link["constrained_columns"],
-                        link["referred_schema"] or self._default or namespace,
-                        link["referred_table"],
-                        link["referred_columns"],
-                    )
-                    for link in inspector.get_foreign_keys(name, namespace, **options)
-                ]
+            keys = {table: self._dialect.primary_key(self.relations[table]) for table in tables}
+            links = {table: self._dialect.foreign_keys(self.relations[table]) for table in tables}
         return self.declare(keys, links)

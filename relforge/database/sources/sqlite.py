@@ -35,7 +35,8 @@ class SQLite(Dialect):
                 value = f"CASE typeof({value}) WHEN 'blob' THEN hex({value}) ELSE CAST({value} AS TEXT) END"
                 if imported or affinity != "VARCHAR" or held & {"integer", "real"}:
                     untyped.add(name)
-            hints |= {name: kind for word, kind in _HINTS.items() if word in declared}
+            if hint := next((kind for word, kind in _HINTS.items() if word in declared), None):
+                hints[name] = hint
             selects.append(f"CAST({value} AS REAL)" if kinds[name] == "DOUBLE" else value)
         driver: Any = self.connection.connection.driver_connection
         rows = driver.execute(f"SELECT {', '.join(selects)} FROM {table}")
