@@ -128,7 +128,7 @@ def _judge(link: Relationship, contained: float, samples: Mapping[str, Sample]) 
         return 0, ""
     # `rating` or `order_number` may be a quantity that happens to be small enough for a table's ids.
     quantity = values.numeric and theirs.numeric and not names.is_id(column) and names.terms(column) != names.terms(key)
-    if quantity and not names.is_role(column) and (contained < CONTAINED or _span(values) < _span(theirs) / 2):
+    if quantity and not names.is_role(column) and (contained < CONTAINED or values.span < theirs.span / 2):
         return 0, ""
     if likeness == 3:
         return 7, "named after the table"
@@ -157,13 +157,8 @@ def _judge(link: Relationship, contained: float, samples: Mapping[str, Sample]) 
 
 def _follows_gaps(values: Values, keys: Values, rows: int, contained: float) -> bool:
     """Whether numbers spread over a key's range hit its values far more often than chance would."""
-    by_chance = min(1.0, rows / _span(keys)) ** min(len(values.distinct), PROBES)
-    return contained >= 0.99 and _span(values) >= _span(keys) / 2 and by_chance < 1e-6
-
-
-def _span(values: Values) -> int:
-    ends = pc.min_max(values.distinct.cast(pa.int64())).as_py()
-    return int(ends["max"] - ends["min"] + 1)
+    by_chance = min(1.0, rows / keys.span) ** min(len(values.distinct), PROBES)
+    return contained >= 0.99 and values.span >= keys.span / 2 and by_chance < 1e-6
 
 
 def _standing(sample: Sample, key: str) -> tuple[object, ...]:

@@ -1,7 +1,9 @@
 """Sampled rows beside what happened to them afterwards: the evidence that a column was written later."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
+import numpy as np
 import pandas as pd
 
 from relforge.database.engine import NUMBER_TYPES
@@ -17,63 +19,96 @@ MAX_RELATIONSHIPS = 12
 PERIODS = 10
 
 
+def ranks(values: np.ndarray) -> np.ndarray:
+    """Ties share their mean rank, and NaN stays NaN."""
+    _, position, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return np.where(np.isnan(values), np.nan, (counts.cumsum() - counts / 2)[position])
+
+
 @dataclass(frozen=True)
 class Activity:
     """The dated child rows of each sampled row, through one relationship. Times are in seconds."""
 
     name: str
-    count: pd.Series
-    first: pd.Series
-    last: pd.Series
-    periods: pd.Series
-    """A bit for each tenth of the child table's rows, in order of time, in which this row had any."""
-    sums: dict[str, pd.Series]
+    count: np.ndarray
+    first: np.ndarray
+    last: np.ndarray
+    periods: np.ndarray
+    """A bit for each tenth of the child rows, in order of time, in which this row had any."""
+    sums: dict[str, np.ndarray]
+
+    @cached_property
+    def count_ranks(self) -> np.ndarray:
+        return ranks(self.count)
+
+    @cached_property
+    def last_ranks(self) -> np.ndarray:
+        return ranks(self.last)
+
+    @cached_property
+    def debut(self) -> np.ndarray:
+        """The first period in which each row was active; `PERIODS` if it never was."""
+        periods = self.periods | 1 << PERIODS
+        return np.log2(periods & -periods).astype(int)
 
 
 @dataclass(frozen=True)
 class History:
     cells: pd.DataFrame
     """The sample's columns, with dates in seconds."""
-    born: pd.Series
+    born: np.ndarray
     activities: list[Activity]
+
+    @cached_property
+    def born_ranks(self) -> np.ndarray:
+        return ranks(self.born)
+
+    def numbers(self, column: str, missing: float = np.nan) -> np.ndarray:
+        return self.cells[column].to_numpy(float, na_value=missing)
 
 
 def history(timeline: Timeline, sample: Sample, columns: list[str]) -> History:
     """The children of the sampled rows, leaving out those written together with their parent, like an order's lines."""
     engine, table = timeline.engine, timeline.schema.tables[sample.table]
-    engine.store("_rf_sample", sample.data)
-    shown = [f"epoch(s.{quote(c)})" if sample.types[c] == "TIMESTAMP" else f"s.{quote(c)}" for c in columns]
-    cells = engine.frame(f"SELECT {', '.join(shown)} FROM _rf_sample AS s ORDER BY s.rowid").set_axis(columns, axis=1)
-    born = pd.Series(float("nan"), cells.index)
-    if table.time:
-        born = engine.frame(f"SELECT epoch({quote(table.time)}) FROM _rf_sample ORDER BY rowid").iloc[:, 0]
-    elif table.primary_key and timeline.is_timed(sample.table):
-        on = equal("s", table.primary_key, "t", table.primary_key)
-        dated = f"_rf_sample AS s LEFT JOIN {timeline.view(sample.table)} AS t ON {on}"
-        born = engine.frame(f"SELECT min(epoch(t.{TIME})) FROM {dated} GROUP BY s.rowid ORDER BY s.rowid").iloc[:, 0]
+    cells = (
+        sample.data.select(columns)
+        .to_pandas()
+        .assign(**{c: _seconds(sample.dates[c]) for c in columns if c in sample.dates})
+    )
     links = [link for link in timeline.relationships if link.parent == sample.table and timeline.is_timed(link.child)]
+    born = _seconds(sample.dates[table.time]) if table.time else np.full(len(cells), np.nan)
+    if not (key := table.primary_key):
+        return History(cells, born, [])
+    engine.store("_rf_sample", sample.data.select(key).append_column("_rf_row", [np.arange(len(cells))]))
+    if not table.time and timeline.is_timed(sample.table):
+        dated = f"_rf_sample AS s LEFT JOIN {timeline.view(sample.table)} AS t ON {equal('s', key, 't', key)}"
+        times = engine.arrow(f"SELECT min(epoch(t.{TIME})) FROM {dated} GROUP BY _rf_row ORDER BY _rf_row")
+        born = times[0].to_numpy()
     activities = [_activity(timeline, link) for link in links[:MAX_RELATIONSHIPS]]
-    lasting = [a for a in activities if (a.count > 0).any() and (~(a.last - born <= DAY))[a.count > 0].mean() > 0.05]
-    return History(cells, born.astype(float), lasting)
+    lasting = [a for a in activities if (~(a.last - born <= DAY))[a.count > 0].sum() > 0.05 * (a.count > 0).sum()]
+    return History(cells, born, lasting)
+
+
+def _seconds(dates: pd.Series) -> np.ndarray:
+    return (dates.to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "s")
 
 
 def _activity(timeline: Timeline, link: Relationship) -> Activity:
     types = timeline.columns(link.child)
     amounts = [name for name, kind in types.items() if kind in NUMBER_TYPES and not names.is_id(name)][:MAX_AMOUNTS]
-    children = f"_rf_sample AS s JOIN {timeline.view(link.child)} AS c ON {equal('c', link.columns, 's', link.key)}"
     values = "".join(f", c.{quote(name)}::DOUBLE AS v{i}" for i, name in enumerate(amounts))
-    timeline.engine.execute(
-        f"CREATE OR REPLACE TABLE _rf_children AS SELECT s.rowid AS parent, epoch(c.{TIME}) AS moment{values} "
-        f"FROM {children} WHERE c.{TIME} IS NOT NULL"
-    )
-    shares = [i / PERIODS for i in range(1, PERIODS)]
-    edges = timeline.engine.value(f"SELECT quantile_disc(moment, {shares}) FROM _rf_children") or [0]
-    period = " + ".join(f"(moment > {edge})::INT" for edge in edges)
-    sums = "".join(f", coalesce(sum(v{i}), 0) AS v{i}" for i in range(len(amounts)))
-    found = timeline.engine.frame(
-        "SELECT count(moment) AS n, min(moment) AS earliest, max(moment) AS latest, "
-        f"coalesce(bit_or(1 << ({period})), 0) AS periods{sums} "
-        "FROM _rf_sample AS s LEFT JOIN _rf_children ON parent = s.rowid GROUP BY s.rowid ORDER BY s.rowid"
-    )
-    totals = {name: found[f"v{i}"] for i, name in enumerate(amounts)}
-    return Activity(link.child, found["n"], found["earliest"], found["latest"], found["periods"], totals)
+    sums = "".join(f", coalesce(sum(v{i}), 0)" for i in range(len(amounts)))
+    found = timeline.engine.arrow(f"""
+        WITH children AS (
+            SELECT s._rf_row, epoch(c.{TIME}) AS moment{values}
+            FROM _rf_sample AS s JOIN {timeline.view(link.child)} AS c ON {equal("c", link.columns, "s", link.key)}
+            WHERE c.{TIME} IS NOT NULL
+        ), placed AS (
+            SELECT *, least(floor(percent_rank() OVER (ORDER BY moment) * {PERIODS})::INT, {PERIODS - 1}) AS period
+            FROM children
+        )
+        SELECT count(moment), min(moment), max(moment), coalesce(bit_or(1 << period), 0){sums}
+        FROM _rf_sample LEFT JOIN placed USING (_rf_row) GROUP BY _rf_row ORDER BY _rf_row
+    """)
+    count, first, last, periods, *totals = (column.to_numpy() for column in found.columns)
+    return Activity(link.child, count, first, last, periods, dict(zip(amounts, totals, strict=True)))

@@ -34,14 +34,15 @@ ENDED = _vocabulary(
 STATE = _vocabulary("status stage active churned deleted closed cancelled canceled tier segment")
 REACTIONS = _vocabulary("score view vote upvote downvote like")
 RUNNING = REACTIONS - {"score"} | _vocabulary(
-    "lifetime ltv clv cumulative ytd reputation karma follower visit login balance point stock spent"
+    "lifetime ltv clv cumulative ytd reputation karma follower visit login balance point stock spent sold"
 )
 TALLY = _vocabulary("count cnt total num n number sum score rating avg average")
 
 
 def _singular(word: str) -> str:
-    if word.endswith("ies") and len(word) > 4:
-        return word[:-3] + "y"
+    """One spelling for both numbers, not always the dictionary's: `movie` and `movies` give movy."""
+    if word.endswith(("ies", "ie")) and len(word) > 4:
+        return word.removesuffix("s")[:-2] + "y"
     if word.endswith(("sses", "xes", "ches", "shes", "tuses")):
         return word[:-2]
     if word.endswith("s") and not word.endswith(("ss", "us")) and len(word) > 2:
@@ -65,11 +66,14 @@ def stem(column: str) -> tuple[str, ...]:
     """What a key column identifies: `buyer_user_id` gives buyer, user; `userid` gives user; `id` gives nothing."""
     parts = [term for term in terms(column) if term not in ID and term not in CODE]
     if parts and len(parts) == len(terms(column)) and _ends_in_id(parts[-1]):
-        parts[-1] = parts[-1][:-2]
-    return tuple(parts)
+        parts[-1] = parts[-1].removesuffix("id").removesuffix("key")
+    # A single letter in front stands for the column's own table.
+    return tuple(parts[1:] if len(parts) > 1 and len(parts[0]) == 1 else parts)
 
 
 def _ends_in_id(word: str) -> bool:
+    if len(word) > 6 and word.endswith("key"):
+        return True
     return len(word) > 4 and word.endswith("id") and not word.endswith(("paid", "valid", "grid", "uid", "oid", "brid"))
 
 

@@ -31,6 +31,11 @@ class Values:
     numeric: bool
     """Whole numbers, even if stored as text. Those of unrelated columns overlap by chance."""
 
+    @cached_property
+    def span(self) -> int:
+        ends = pc.min_max(self.distinct.cast(pa.int64())).as_py()
+        return int(ends["max"] - ends["min"] + 1)
+
 
 class Sample:
     def __init__(self, engine: Engine, table: str) -> None:

@@ -4,8 +4,11 @@ import pandas as pd
 
 from relforge.database.infer import names
 from relforge.database.infer.sample import Sample
-from relforge.database.schema import Table
+from relforge.database.schema import Relationship, Schema, Table
+from relforge.database.sql import equal, quote
 
+FAR_FUTURE = 2090
+"""Later years stand for "never"."""
 LIFETIME = pd.Timedelta(days=3650)
 """A date that precedes a row's other dates by this much describes a person or thing, not the record."""
 
@@ -17,9 +20,9 @@ def row_time(sample: Sample, is_event: bool) -> tuple[str, str] | None:
     usable = [name for name in dates if filled[name] >= 0.5 and not names.mentions(name, names.BORN)]
     spread = [name for name in usable if not _is_bulk_load(dates[name])]
     fixed = [name for name in spread if not names.mentions(name, names.LATEST)]
-    fixed = [name for name in fixed if not any((dates[other] - dates[name]).median() > LIFETIME for other in fixed)]
-    ending = [name for name in fixed if names.mentions(name, names.ENDED)]
-    starting = [name for name in fixed if name not in ending]
+    starting = [name for name in fixed if not names.mentions(name, names.ENDED)]
+    past = [name for name in starting if dates[name].median().year < FAR_FUTURE]
+    starting = [name for name in past if not any((dates[other] - dates[name]).median() > LIFETIME for other in past)]
     generic = names.DATE_WORDS.union(names.subject(sample.table))
     complete = [name for name in starting if filled[name] >= 0.9]
     choices = {
@@ -39,6 +42,23 @@ def row_time(sample: Sample, is_event: bool) -> tuple[str, str] | None:
             fullest = [name for name in columns if filled[name] >= filled[columns].max() - 0.05]
             return min(fullest, key=lambda name: _lateness(dates, name, fullest)), reason
     return None
+
+
+def follows_children(parent: Sample, link: Relationship, schema: Schema) -> bool:
+    """Whether what looked like the parent's time is really the date of its latest child, such as a last purchase."""
+    own, theirs = schema.tables[link.parent].time, schema.tables[link.child].time
+    if not (own and theirs) or names.mentions(own, names.CREATED):
+        return False
+    parent.engine.store("_rf_parents", parent.data.select(list({*link.key, own})))
+    child, key = f"c.{quote(theirs)}", ", ".join(f"p.{quote(column)}" for column in link.key)
+    follows = parent.engine.value(f"""
+        SELECT count(*) >= 20 AND avg(same::INT) >= 0.95 FROM (
+            SELECT min(p.{quote(own)}) IN (max({child}), date_trunc('day', max({child}))) AS same
+            FROM _rf_parents AS p JOIN raw.{quote(link.child)} AS c ON {equal("c", link.columns, "p", link.key)}
+            GROUP BY {key} HAVING date_diff('day', min({child}), max({child})) > 7
+        )
+    """)
+    return bool(follows)
 
 
 def later_dates(sample: Sample, table: Table) -> list[str]:
