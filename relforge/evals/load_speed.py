@@ -19,7 +19,8 @@ from relforge.database.sources.server import create_engine, parse_url
 _ORDER_LINES = """
 SELECT i::bigint AS line_id, (500000 + i / 20)::text AS invoice, mod(i, 4000) AS product,
        left(md5(mod(i, 4000)::text), 26) AS description, 1 + mod(i, 24) AS quantity,
-       (mod(i, 4999) / 100.0)::numeric(10, 2) AS price, timestamp '2020-01-01' + i / 20 * interval '7 minutes' AS sold_at
+       (mod(i, 4999) / 100.0)::numeric(10, 2) AS price,
+       timestamp '2020-01-01' + i / 20 * interval '7 minutes' AS sold_at
 FROM generate_series(1, {rows}) AS i
 """
 

@@ -36,7 +36,9 @@ def test_foreign_keys_take_their_parents_type(tmp_path, parents, children, joine
 def test_dataframes(tmp_path):
     frames = {
         "p": pd.DataFrame({"at": ["2024-01-02", None], "mixed": [1, "a"]}, pd.Index([7, 8], name="id")),
-        "c": pd.DataFrame({"p": [7.0, None], "n": [1, 2], "none": None, "doc": [{}, {"a": 1}]}),
+        "c": pd.DataFrame(
+            {"p": [7.0, None], "n": [1, 2], "none": None, "doc": [{}, {"a": 1}], "bin": pd.cut([1, 2], 2)}
+        ),
     }
     database = connect(frames, write(tmp_path, schema=LINKED) / "schema.yaml")
     assert query(database, JOIN) == [(7, 1)]
@@ -60,6 +62,11 @@ def test_the_date_order_can_be_set_without_giving_up_inference(tmp_path):
     database = connect(write(tmp_path, t="id,created_at\n1,03/04/2024\n", schema="date_order: day first"))
     assert query(database, "SELECT created_at FROM raw.t") == [(datetime(2024, 4, 3),)]
     assert database.schema.tables["t"].primary_key == ["id"]
+
+
+def test_an_ignored_column_cannot_stop_the_load(tmp_path):
+    write(tmp_path, t="a,b\n03/04/2024,2024-01-02\n", schema="tables: {t: {ignore: [a, b]}}")
+    assert query(connect(tmp_path), "FROM raw.t") == [("03/04/2024", datetime(2024, 1, 2))]
 
 
 def test_later_data_is_read_as_the_first_was(tmp_path):
@@ -89,6 +96,12 @@ def test_parquet_is_used_in_place_unless_it_needs_converting(tmp_path):
     assert database.files["a"] == tmp_path / "a.parquet"
     assert database.schema.tables["a"].primary_key == ["id"]
     assert query(database, "FROM raw.b") == [(datetime(2024, 1, 2), 2**53 + 1)]
+
+
+def test_a_path_is_never_a_pattern(tmp_path):
+    for n, name in enumerate(["a1", "a[1]"]):
+        pd.DataFrame({"n": [n]}).to_parquet(tmp_path / f"{name}.parquet")
+    assert query(connect(tmp_path, Schema(tables={"a[1]": Table()})), 'FROM raw."a[1]"') == [(1,)]
 
 
 def test_a_relbench_folder(tmp_path):

@@ -92,7 +92,7 @@ def test_a_database_gives_what_parquet_does(url, generic, from_parquet, monkeypa
     for name, frame in FRAMES.items():
         frame.to_sql(name, engine, index=False, dtype={"price": sa.Double(asdecimal=False)})
     found = content(connect(url, SHOP))
-    if generic and url.startswith("mysql"):  # Reflection calls a boolean an integer, and 1 == True
+    if generic and url.startswith("mysql"):  # Plain reflection calls MySQL's boolean an integer
         found["order"][0]["paid"] = "BOOLEAN"
     assert found == from_parquet
 

@@ -4,7 +4,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from relforge.database.sources import source
+from relforge.database.sources import loader, source
 from relforge.database.sources.files import read_table, write_table
 from relforge.errors import InputError
 from tests.database.loading import private_cache, write  # noqa: F401
@@ -124,6 +124,12 @@ def test_a_damaged_file_is_named(tmp_path, name):
     (tmp_path / name).write_bytes(b"\xff\x00 not a table")
     with pytest.raises(InputError, match=name):
         read_table(tmp_path / name)
+
+
+def test_an_oversized_cell_is_refused(read, monkeypatch):
+    monkeypatch.setattr(loader, "MAX_CELL", 100)
+    with pytest.raises(InputError, match="column 'note' has a cell over"):
+        read("id,note\n1," + "x" * 101)
 
 
 def test_written_text_is_no_formula(tmp_path):

@@ -48,7 +48,7 @@ class Assembly:
             # A run stores these, so that a later file with only ambiguous values is read the same way.
             shown = {key: choice for key, choice in loaded.settings.items() if choice != "point"}
             tables[name] = table.model_copy(update=shown)
-        files = {name: self._loaded[name].file for name in tables}
+        files = {name: self._loaded[name].file.absolute() for name in tables}
         notices = [*self._source.notices, *(notice for name in tables for notice in self._loaded[name].notices)]
         return Database(self._source.name, schema, files, tuple(notices))
 
@@ -84,8 +84,8 @@ class Assembly:
         wants = {}
         for start in parents:
             reached = [start]
-            for column in reached:
-                reached.extend(parent for parent in parents.get(column, ()) if parent not in reached)
+            for step in reached:
+                reached.extend(parent for parent in parents.get(step, ()) if parent not in reached)
             ends = [column for column in reached if column not in parents] or [min(reached)]
             kinds = {self._loaded[table].types[column] for table, column in ends}
             if len(kinds) > 1:

@@ -1,6 +1,7 @@
 """Decide the type of each column of one table."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
@@ -11,7 +12,7 @@ from relforge.database.engine import NUMBER_TYPES, _working_type
 from relforge.database.sources.column import MISSING, Reading, TextColumn, has_value
 from relforge.database.sources.dates import date_readings, holds_serials, looks_dated
 from relforge.database.sources.numbers import looks_numeric, number_readings
-from relforge.database.sources.source import Rows, fold
+from relforge.database.sources.source import Rows, find, fold
 from relforge.database.sql import quote
 from relforge.errors import InputError
 
@@ -61,12 +62,18 @@ class Conversion:
         self.notices: list[str] = []
         asked = {fold(name): want for name, want in request.wants.items()}
         wants = {name: asked.get(fold(name)) or self._hint(name) for name in self._stored}
-        options = {name: self._options(name, want) for name, want in wants.items()}
+        options: dict[str, Options] = {name: {} for name in wants}
+        for name, want in wants.items():
+            with self._unless_ignored(name, want):
+                options[name] = self._options(name, want)
         self.settings = _evident_settings(list(options.values()))
+        if self.settings.get("decimal_mark") == "comma" and not rows.points_may_group:
+            self.notices.append(f"{rows.place}: values such as 1,5 were read as numbers with a decimal comma.")
         spellings = {fold(name): name for name in request.spellings}
-        self._columns = {
-            spellings.get(fold(name), name): self._sql(name, wants[name], options[name]) for name in self._stored
-        }
+        self._columns = {spellings.get(fold(name), name): quote(name) for name in wants}
+        for name, spelled in zip(wants, self._columns, strict=True):
+            with self._unless_ignored(name, wants[name]):
+                self._columns[spelled] = self._sql(name, wants[name], options[name])
 
     @property
     def select(self) -> str | None:
@@ -74,6 +81,10 @@ class Conversion:
         if all(sql == quote(name) for name, sql in self._columns.items()):
             return None
         return ", ".join(f"{sql} AS {quote(name)}" for name, sql in self._columns.items())
+
+    def _unless_ignored(self, name: str, want: Want | None) -> AbstractContextManager[None]:
+        """A column that nothing uses stays as it is, rather than stop the load."""
+        return suppress(InputError) if not want and find(name, self._request.ignored) else nullcontext()
 
     def _hint(self, name: str) -> Want | None:
         stored = self._stored[name]
@@ -100,12 +111,11 @@ class Conversion:
             is_done = _working_type(stored) == want.kind and stored != "UBIGINT"
             options = {} if is_done else self._as_wanted(name, want)
         elif stored == "VARCHAR" and (self._request.find_dates or not isinstance(self._rows.data, Path)):
-            is_ignored = fold(name) in map(fold, self._request.ignored)
             column = self._column(name)
             if untyped and holds_serials(name, column):
                 self.notices.append(f"{column.place} holds spreadsheet day numbers, which were read as dates.")
                 return date_readings(column, wanted=True)
-            options = _as_found(column, untyped, dates=not is_ignored)
+            options = _as_found(column, untyped)
         else:
             return {}
         fewest = min((reading.misfits for reading in options.values()), default=0)
@@ -179,9 +189,9 @@ class Conversion:
         )
 
 
-def _as_found(column: TextColumn, untyped: bool, dates: bool) -> Options:
+def _as_found(column: TextColumn, untyped: bool) -> Options:
     half = len(column.sample) / 2
-    if dates and sum(map(looks_dated, column.sample)) > half:
+    if sum(map(looks_dated, column.sample)) > half:
         return date_readings(column, wanted=False)
     if untyped and sum(map(looks_numeric, column.sample)) > half:
         return number_readings(column, wanted=False)

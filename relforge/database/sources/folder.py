@@ -15,6 +15,8 @@ from relforge.database.sources.source import BATCH_ROWS, Rows, Source, find
 from relforge.database.yaml_model import read_model
 from relforge.errors import InputError
 
+_UNREAD_SUFFIXES = (".parquet", ".xls", ".xlsm", ".ods", ".gz", ".jsonl")
+
 
 class Files(Source):
     """One file, or those directly in a folder. A workbook's only sheet is named after the file."""
@@ -23,11 +25,15 @@ class Files(Source):
         self.name = str(path)
         self._places: dict[str, list[tuple[Path, str | None]]] = {}
         for file in sorted(path.iterdir()) if path.is_dir() else [path]:
-            if file.suffix.lower() in SUFFIXES and file.is_file() and not file.name.startswith((".", "~$")):
+            if file.name.startswith((".", "~$")):  # Hidden files, and Excel's lock files
+                continue
+            if file.suffix.lower() in SUFFIXES and file.is_file():
                 sheets = sheet_names(file) if file.suffix.lower() == ".xlsx" else [None]
                 for sheet in sheets:
                     name = sheet if sheet and len(sheets) > 1 else file.stem
                     self._places.setdefault(find(name, self._places) or name, []).append((file, sheet))
+            elif file.suffix.lower() in _UNREAD_SUFFIXES:
+                self.notices = [*self.notices, f"{file} was left out. To use it, save it as one Parquet or CSV file."]
         self.tables = list(self._places)
         if not self.tables:
             raise InputError(f"{path} holds no table. Name the folder with the Parquet, CSV, TSV or xlsx files.")
@@ -116,10 +122,9 @@ def _typed_array(column: pd.Series) -> pa.Array | None:
         column = column.dt.total_seconds()
     try:
         array = pa.array(column, from_pandas=True)
+        array = array.cast(array.type.value_type) if pa.types.is_dictionary(array.type) else array
     except (pa.ArrowException, OverflowError):
         return None
-    if pa.types.is_dictionary(array.type):
-        array = array.cast(array.type.value_type)
     kind = array.type
     return (
         None if pa.types.is_null(kind) or pa.types.is_struct(kind) or isinstance(kind, pa.BaseExtensionType) else array

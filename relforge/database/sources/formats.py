@@ -10,6 +10,9 @@ from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from relforge.database.sources.grid import HEAD_ROWS, Line, read_grid
 from relforge.database.sources.source import MAX_CELL, Rows
 from relforge.errors import InputError
@@ -21,6 +24,10 @@ SNIFFED_CHARACTERS = 1_000_000
 
 def read_file(path: Path, sheet: str | None = None) -> Rows:
     match path.suffix.lower():
+        case ".parquet" if re.search(r"[*?\[]", str(path.resolve())):  # DuckDB would take the path for a pattern
+            file = pq.ParquetFile(path)
+            batches = pa.RecordBatchReader.from_batches(file.schema_arrow, file.iter_batches())
+            return Rows(str(path), batches, file.metadata.num_rows)
         case ".parquet":
             return Rows(str(path), path)
         case ".xlsx":
