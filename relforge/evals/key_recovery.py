@@ -25,7 +25,7 @@ def key_recovery(folder: Path) -> pd.DataFrame:
             "precision": right / len(found) if found else float(not declared),
             "recall": right / len(declared) if declared else 1.0,
         }
-    return pd.DataFrame.from_dict(scores, orient="index")
+    return pd.DataFrame.from_dict(scores, orient="index", dtype=float)
 
 
 def _links(schema: Schema) -> set[tuple[str, frozenset[str], str]]:

@@ -25,7 +25,8 @@ def describe_graph(timeline: Timeline, examples: Examples) -> GraphCharacteristi
     key, entity = timeline.entity_key, graph.nodes[timeline.visibility.entity]
     cutoff = f"epoch_us(s.{CUTOFF})" if timeline.visibility.timed else "0"
     seeds = timeline.engine.rows(
-        f"SELECT e._rf_node, {cutoff} FROM _rf_seeds AS s JOIN {entity} AS e ON {equal('s', key, 'e', key)} ORDER BY ALL"
+        f"SELECT e._rf_node, {cutoff} FROM _rf_seeds AS s JOIN {entity} AS e ON {equal('s', key, 'e', key)} "
+        "ORDER BY ALL"
     )
     depth, density = np.mean([graph.explore(node, moment, rng) for node, moment in seeds] or [(0, 0)], axis=0)
     return GraphCharacteristics(eccentricity=depth, density=density)
@@ -83,7 +84,8 @@ class _Graph:
         keys += [c for c in timeline.schema.tables[table].primary_key if c in timeline.columns(table)]
         columns = "".join(f", {quote(column)}" for column in dict.fromkeys(keys))
         timeline.engine.execute(
-            f"CREATE OR REPLACE TABLE {name} AS SELECT {self.size} + row_number() OVER (ORDER BY _rf_from{columns}) - 1 "
+            f"CREATE OR REPLACE TABLE {name} AS "
+            f"SELECT {self.size} + row_number() OVER (ORDER BY _rf_from{columns}) - 1 "
             f"AS _rf_node, * FROM (SELECT epoch_us({VISIBLE if timeline.is_timed(table) else ALWAYS}) AS _rf_from"
             f"{columns} FROM {timeline.view(table)})"
         )

@@ -77,10 +77,15 @@ def _neighbours(timeline: Timeline) -> Iterator[tuple[str, pd.DataFrame]]:
             f"JOIN {timeline.view(entity)} AS e ON {equal('s', key, 'e', key)} "
             f"JOIN {timeline.view(table)} AS t ON {equal('e', step.columns, 't', step.key)} "
             f"WHERE {timeline.row_test(table, 't', as_of, 'e')} "
-            "QUALIFY row_number() OVER (PARTITION BY s._rf_row ORDER BY hash(t)) = 1"
+            f"QUALIFY row_number() OVER (PARTITION BY s._rf_row ORDER BY {_shuffled(columns)}) = 1"
         )
         if len(frame) >= MIN_ROWS:
             yield table, frame.set_index("_rf_row")
+
+
+def _shuffled(columns: list[str]) -> str:
+    """An order that is arbitrary, yet the same wherever the rows lie in the file."""
+    return f"hash({', '.join(f't.{quote(column)}' for column in columns)})"
 
 
 def _candidates(timeline: Timeline, table: str, joined: tuple[str, ...]) -> list[str]:
@@ -100,7 +105,7 @@ def _unlabelled(timeline: Timeline, examples: Examples, columns: list[str]) -> p
     return timeline.engine.frame(
         f"SELECT {', '.join(f't.{quote(c)}' for c in columns)} FROM {timeline.view(rule.entity)} AS t "
         f"SEMI JOIN ({empty}) AS u ON {equal('t', table.primary_key, 'u', table.primary_key)} "
-        f"WHERE {period} ORDER BY hash(t) LIMIT {SAMPLE_ROWS}"
+        f"WHERE {period} ORDER BY {_shuffled(columns)} LIMIT {SAMPLE_ROWS}"
     )
 
 
@@ -121,6 +126,8 @@ def _written_with(values: pd.Series, target: np.ndarray, numeric: bool, unlabell
     if numeric:
         if abs(_rank_correlation(values, target)) >= 0.995:
             return "it rises and falls exactly with the target"
+        if values.nunique() <= MIN_ROWS and _explained(values, target, numeric) >= 0.995:
+            return "the target can be read from it"
     elif max(_determines(groups, _codes(target)) for groups in (codes, _runs(values, target))) >= CERTAIN:
         return "the target can be read from it"
     if _only_set_with_target(values, target):

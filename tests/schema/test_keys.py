@@ -138,3 +138,15 @@ def test_key_recovery_counts_a_missed_key(database, tmp_path):
         path.rename(folder / f"{name}.parquet")
     write_schema(built.schema, folder / "schema.yaml")
     assert key_recovery(folder.parent).loc["one", ["precision", "recall"]].tolist() == [1, 0.5]
+
+
+def test_a_text_key_and_a_numeric_reference(infer):
+    when = pd.date_range("2024-01-01", periods=101)
+    invoices = {"invoice_no": [*map(str, IDS), "C7"], "date": when, "total": 1}
+    lines = {"id": range(400), "invoice_no": some(IDS), "place": some([*map(str, IDS), "R"])}
+    assert links(infer({"invoices": invoices, "lines": lines})) == {"lines.invoice_no -> invoices"}
+
+
+def test_a_tables_own_numbering_refers_to_nothing(infer):
+    frames = {"results": {"result_id": np.arange(300)}, "team_results": {"team_result_id": IDS, "points": 1}}
+    assert not links(infer(frames))

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from relforge.database.database import Database
 from relforge.database.engine import Engine
-from relforge.database.infer.keys import add_composite_keys, add_simple_keys, add_times
+from relforge.database.infer.keys import add_composite_keys, add_simple_keys, add_times, align_key_types
 from relforge.database.infer.leaks import guard_columns
 from relforge.database.infer.primary_keys import broken_key
 from relforge.database.infer.sample import Sample
@@ -18,6 +18,7 @@ def infer_schema(database: Database, allow: Sequence[str] = ()) -> Database:
     with closing(Engine(replace(database, schema=schema))) as engine:
         samples = {name: Sample(engine, name) for name in schema.tables}
         evidence = add_simple_keys(engine, samples, schema)
+        align_key_types(engine, samples, schema)
         broken = [broken_key(samples[name]) for name, table in schema.tables.items() if not table.primary_key]
         evidence += add_times(samples, schema)
         evidence += add_composite_keys(engine, samples, schema)

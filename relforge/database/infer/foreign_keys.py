@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 
 from relforge.database.engine import Engine
 from relforge.database.infer import names
-from relforge.database.infer.primary_keys import is_own_id
 from relforge.database.infer.sample import Sample, Values
 from relforge.database.profile import words
 from relforge.database.schema import Relationship, Schema
@@ -18,6 +17,7 @@ from relforge.database.sql import equal, quote
 PROBES = 200
 CONTAINED_IF_NAMED = 0.5
 CONTAINED = 0.9
+EXACT = 6
 
 Column = tuple[str, str]
 
@@ -35,11 +35,13 @@ class Match:
 def simple_matches(engine: Engine, samples: Mapping[str, Sample], keys: Mapping[str, list[str]]) -> list[Match]:
     """For each column, the one candidate key that it most likely refers to, if any."""
     standing = {(table, key): _standing(samples[table], key) for table in keys for key in keys[table]}
+    subjects = {names.subject(table) for table in samples}
     best: dict[Column, tuple[tuple[object, ...], Match]] = {}
     for (child, column), (parent, key), contained in _containment(engine, samples, keys):
         link = Relationship(child, (column,), parent, (key,))
         strength, reason = _judge(link, contained, samples)
-        if not strength:
+        # A column that is named exactly after one table needs more than a likeness to refer to another.
+        if not strength or (strength < EXACT and names.stem(column) in subjects and names.is_id(column)):
             continue
         # Two keys with the same values would refer to each other: the one that stands higher is the parent.
         if (child, column) in standing and (
@@ -131,17 +133,17 @@ def _judge(link: Relationship, contained: float, samples: Mapping[str, Sample]) 
     if quantity and not names.is_role(column) and (contained < CONTAINED or values.span < theirs.span / 2):
         return 0, ""
     if likeness == 3:
-        return 7, "named after the table"
+        return EXACT + 1, "named after the table"
     if said and said == names.stem(key) and (_is_reference_name(key) or contained >= CONTAINED):
-        return 6, "named like its key"
+        return EXACT, "named like its key"
     if likeness == 2 and (_is_reference_name(column) or not values.numeric):
         return 5, "named after the table"
-    if contained < CONTAINED or (values.unique and is_own_id(link.child, column) and values.numeric):
+    if contained < CONTAINED:
         return 0, ""
     if not values.numeric:
         # A few one-letter codes fit many a table of codes by chance.
         telling = len(values.distinct) >= 10 or pc.min(pc.utf8_length(values.distinct)).as_py() >= 3
-        return (2, "its text is specific to that key") if telling else (0, "")
+        return (2, "its text is specific to that key") if telling and not theirs.numeric else (0, "")
     if not _is_reference_name(column):
         return 0, ""
     if likeness or (names.stem(key) and said[-len(names.stem(key)) :] == names.stem(key)):

@@ -108,7 +108,7 @@ def _activity(timeline: Timeline, link: Relationship) -> Activity:
             FROM children
         )
         SELECT count(moment), min(moment), max(moment), coalesce(bit_or(1 << period), 0){sums}
-        FROM _rf_sample LEFT JOIN placed USING (_rf_row) GROUP BY _rf_row ORDER BY _rf_row
+        FROM (SELECT _rf_row FROM _rf_sample) LEFT JOIN placed USING (_rf_row) GROUP BY _rf_row ORDER BY _rf_row
     """)
     count, first, last, periods, *totals = (column.to_numpy() for column in found.columns)
     return Activity(link.child, count, first, last, periods, dict(zip(amounts, totals, strict=True)))

@@ -10,6 +10,7 @@ from relforge.database.infer.primary_keys import CHANCE_ROWS, candidate_keys, co
 from relforge.database.infer.sample import Sample
 from relforge.database.infer.times import follows_children, row_time
 from relforge.database.schema import ForeignKey, Schema
+from relforge.database.sql import quote
 
 
 def add_simple_keys(engine: Engine, samples: Mapping[str, Sample], schema: Schema) -> list[str]:
@@ -32,6 +33,23 @@ def add_simple_keys(engine: Engine, samples: Mapping[str, Sample], schema: Schem
             evidence.append(f"{name}.{key} is the primary key: filled in and unique in {samples[name].rows:,} rows")
     kept = [match for match in matches if list(match.link.key) == schema.tables[match.link.parent].primary_key]
     return evidence + _add_links(schema, kept)
+
+
+def align_key_types(engine: Engine, samples: dict[str, Sample], schema: Schema) -> None:
+    """Read a numeric key as text wherever it meets a text key, so that joining the two cannot fail."""
+    pairs = [
+        ((link.child, column), (link.parent, key))
+        for link in schema.relationships
+        for column, key in zip(link.columns, link.key, strict=False)
+    ]
+    while mixed := [ends for ends in pairs if sum(engine.types[t][c] == "VARCHAR" for t, c in ends) == 1]:
+        table, column = next((t, c) for t, c in mixed[0] if engine.types[t][c] != "VARCHAR")
+        numeric, name = quote(f"_rf_{column}_of_{table}"), quote(column)
+        text = f"regexp_replace({name}::VARCHAR, '[.]0$', '') AS {name}"
+        engine.execute(f"ALTER VIEW raw.{quote(table)} RENAME TO {numeric}")
+        engine.execute(f"CREATE VIEW raw.{quote(table)} AS SELECT * REPLACE ({text}) FROM raw.{numeric}")
+        engine.types[table][column] = "VARCHAR"
+        samples[table] = Sample(engine, table)
 
 
 def add_times(samples: Mapping[str, Sample], schema: Schema) -> list[str]:

@@ -36,7 +36,7 @@ REACTIONS = _vocabulary("score view vote upvote downvote like")
 RUNNING = REACTIONS - {"score"} | _vocabulary(
     "lifetime ltv clv cumulative ytd reputation karma follower visit login balance point stock spent sold"
 )
-TALLY = _vocabulary("count cnt total num n number sum score rating avg average")
+TALLY = _vocabulary("count cnt total num n sum score rating avg average")
 
 
 def _singular(word: str) -> str:
@@ -113,6 +113,10 @@ def likeness(column: str, table: str) -> int:
     if len(said[-1]) >= 3 and meant[-1].startswith(said[-1]):
         return 1
     return 0
+
+
+def is_tally(column: str) -> bool:
+    return mentions(column, RUNNING | TALLY) or terms(column)[:2] == ("number", "of")
 
 
 def is_latest_value(column: str) -> bool:

@@ -40,7 +40,7 @@ def running_total(past: History, column: str, table_changes: bool) -> str | None
     if values.min() == values.max():
         return None
     running = names.mentions(column, names.RUNNING)
-    named = running or names.mentions(column, names.TALLY)
+    named = names.is_tally(column)
     order = ranks(values)
     with_age = -_correlation(order, past.born_ranks)
     at_floor = (values <= 0) | (values == values.min())
@@ -132,7 +132,7 @@ def _falls_silent(states: np.ndarray, activity: Activity, limit: float) -> bool:
 
 def _marks_new_rows(states: np.ndarray, born: np.ndarray) -> bool:
     ages = pd.Series(born).rank(pct=True).groupby(states)
-    return bool(((ages.count() >= 10) & (ages.quantile(0.1) > 0.5)).any())
+    return bool(((ages.count() >= 10) & (ages.quantile(0.1) > 0.5) & (ages.max() > 0.95)).any())
 
 
 def _correlation(left: np.ndarray, right: np.ndarray) -> float:

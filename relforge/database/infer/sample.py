@@ -28,13 +28,13 @@ class Values:
 
     distinct: pa.Array
     unique: bool
-    numeric: bool
-    """Whole numbers, even if stored as text. Those of unrelated columns overlap by chance."""
+    span: int
+    """The length of the range that the numbers cover, even if they are stored as text; 0 for other text."""
 
-    @cached_property
-    def span(self) -> int:
-        ends = pc.min_max(self.distinct.cast(pa.int64())).as_py()
-        return int(ends["max"] - ends["min"] + 1)
+    @property
+    def numeric(self) -> bool:
+        """The numbers of unrelated columns overlap by chance."""
+        return self.span > 0
 
 
 class Sample:
@@ -77,8 +77,15 @@ class Sample:
         if self.types[name] == "VARCHAR":
             if pc.max(pc.binary_length(distinct)).as_py() > LONGEST_KEY:
                 return None
-            return Values(distinct, unique, pc.all(pc.match_substring_regex(distinct, r"^-?\d{1,9}$")).as_py())
+            numbers = distinct.filter(pc.match_substring_regex(distinct, r"^-?[0-9]{1,9}$")).cast(pa.int64())
+            return Values(distinct, unique, _span(numbers) if len(numbers) >= 0.8 * len(distinct) else 0)
         try:
-            return Values(distinct.cast(pa.int64()), unique, numeric=True)
+            numbers = distinct.cast(pa.int64())
         except pa.ArrowInvalid:
             return None
+        return Values(numbers, unique, _span(numbers))
+
+
+def _span(numbers: pa.Array) -> int:
+    ends = pc.min_max(numbers).as_py()
+    return int(ends["max"] - ends["min"] + 1)
