@@ -35,6 +35,19 @@ class ColumnEncoder(nn.Module):
             return self.null.expand(rows, -1, -1)
         return torch.cat([self.kinds[kind](values) for kind, values in cells.items()], dim=1) + self.null
 
+    def through(self, linear: nn.Linear, cells: dict[Kind, Tensor], rows: int) -> Tensor:
+        """`linear` of the concatenated vectors, without forming them: two linear maps in a row are one small one."""
+        total = linear(self.null.flatten()).expand(rows, -1)
+        maps = linear.weight.T.unflatten(0, self.null.shape)
+        for kind, values in cells.items():
+            own, maps = maps[: values.shape[1]], maps[values.shape[1] :]
+            if kind in TOKEN_KINDS:
+                values = self.kinds[kind](values)
+            else:
+                own = self.kinds[kind].get_parameter("weight") @ own
+            total = total.addmm(values.flatten(1).float(), own.flatten(0, 1))
+        return total
+
 
 class VectorEmbedding(nn.Module):
     """A linear map for each column of numbers, times or text."""
@@ -84,28 +97,41 @@ class KeepColumns(nn.Identity):
         self.slots = slots
 
 
-class LinearRows(nn.Sequential):
+class LinearRows(nn.Module):
+    """One linear map of the concatenated columns. Subclasses continue from it in `finish`."""
+
     slots = 1
 
+    def __init__(self, slots: int, settings: GraphSettings, copies: int = 1) -> None:
+        super().__init__()
+        self.start = nn.Linear(slots * settings.width, copies * settings.width)
+
+    def forward(self, states: Tensor) -> Tensor:
+        return self.finish(self.start(states.flatten(1)))
+
+    def finish(self, started: Tensor) -> Tensor:
+        return started[:, None]
+
+
+class ResNetRows(LinearRows):
+    """PyTorch Frame's tabular ResNet. `start` is both the first layer and the shortcut of its first block."""
+
     def __init__(self, slots: int, settings: GraphSettings) -> None:
-        super().__init__(nn.Flatten(), nn.Linear(slots * settings.width, settings.width), nn.Unflatten(1, (1, -1)))
+        super().__init__(slots, settings, copies=2)
+        width, dropout = settings.width, settings.dropout
+        activations = [(nn.LayerNorm(width), nn.ReLU(), nn.Dropout(dropout)) for _ in range(2)]
+        self.first = nn.Sequential(*activations[0], nn.Linear(width, width), *activations[1])
+        blocks = [FCResidualBlock(width, width, dropout_prob=dropout) for _ in range(RESNET_BLOCKS - 1)]
+        self.rest = nn.Sequential(*blocks, nn.LayerNorm(width), nn.ReLU(), nn.Linear(width, width))
 
-
-class ResNetRows(nn.Sequential):
-    slots = 1
-
-    def __init__(self, slots: int, settings: GraphSettings) -> None:
-        super().__init__(ResNetHead(slots, settings.width, settings), nn.Unflatten(1, (1, -1)))
+    def finish(self, started: Tensor) -> Tensor:
+        hidden, shortcut = started.chunk(2, dim=1)
+        return self.rest(self.first(hidden) + shortcut)[:, None]
 
 
 class ResNetHead(nn.Sequential):
-    """The tabular ResNet of PyTorch Frame."""
-
     def __init__(self, slots: int, outputs: int, settings: GraphSettings) -> None:
-        width = settings.width
-        inputs = [slots * width] + [width] * (RESNET_BLOCKS - 1)
-        blocks = [FCResidualBlock(size, width, dropout_prob=settings.dropout) for size in inputs]
-        super().__init__(nn.Flatten(), *blocks, nn.LayerNorm(width), nn.ReLU(), nn.Linear(width, outputs))
+        super().__init__(ResNetRows(slots, settings), nn.Flatten(), nn.Linear(settings.width, outputs))
 
 
 class MLPHead(nn.Sequential):

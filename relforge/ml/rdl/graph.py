@@ -43,17 +43,25 @@ class Adjacency:
     def __init__(self, parent: np.ndarray, known: np.ndarray, children: Nodes, parents: Nodes) -> None:
         self.parent, self.known = parent, known
         linked = np.flatnonzero(parent != parents.blank)
-        self._moments, ranks = np.unique(np.maximum(children.visible, known)[linked], return_inverse=True)
+        visible = np.maximum(children.visible, known)[linked]
+        self._moments, ranks = np.unique(visible, return_inverse=True)
         keys = parent[linked] * len(self._moments) + ranks
         order = np.argsort(keys, kind="stable")
         self.children, self._keys = linked[order], keys[order]
-        self._starts = np.searchsorted(self._keys, np.arange(parents.blank + 1) * len(self._moments))
+        self._starts = self._keys.searchsorted(np.arange(parents.blank + 2) * len(self._moments))
+        self._latest = np.full(parents.blank + 1, EARLIEST)
+        np.maximum.at(self._latest, parent[linked], visible)
 
     def span(self, parents: np.ndarray, as_of: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where each parent's visible rows start in `children`, oldest first, and how many there are."""
-        passed = np.searchsorted(self._moments, as_of, side="right")
         starts = self._starts[parents]
-        return starts, np.searchsorted(self._keys, parents * len(self._moments) + passed) - starts
+        counts = self._starts[parents + 1] - starts
+        # Only parents with a child after the cutoff need a search.
+        cut = (self._latest[parents] > as_of).nonzero()[0]
+        if len(cut):
+            keys = parents[cut] * len(self._moments) + self._moments.searchsorted(as_of[cut], side="right")
+            counts[cut] = self._keys.searchsorted(keys) - starts[cut]
+        return starts, counts
 
 
 class Graph:
@@ -71,7 +79,7 @@ class Graph:
         engine = timeline.engine
         try:
             for table in plan.tables:
-                engine.execute(f"CREATE OR REPLACE TEMP TABLE {_numbered(table)} AS {_numbering(timeline, table)}")
+                engine.execute(f"CREATE OR REPLACE TEMP TABLE {_numbered(table)} AS {numbering(timeline, table)}")
             self.nodes = {table: _read_nodes(timeline, plan, table) for table in plan.tables}
             self.adjacency = {link: self._read_link(timeline, link) for link in links}
             key = ", ".join(map(quote, timeline.entity_key))
@@ -115,7 +123,7 @@ def _microseconds(moment: str) -> str:
     return f"coalesce(epoch_us({moment}), {LATEST})"
 
 
-def _numbering(timeline: Timeline, table: str) -> str:
+def numbering(timeline: Timeline, table: str) -> str:
     """Number the rows by a digest of their key, so that any run of them is a fair sample that no later row alters."""
     late = timeline.late(table)
     identity = timeline.schema.tables[table].primary_key or sorted(timeline.columns(table))

@@ -10,6 +10,8 @@ from torch_geometric.utils import scatter
 
 from relforge.ml.rdl.settings import HEADS, GraphSettings
 
+FEW_COLUMNS = 24
+
 
 class Neighbours(NamedTuple):
     """What a table receives along one kind of edge: row `target[i]` reads `states[source[i]]`."""
@@ -75,7 +77,8 @@ class Attention(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.query, self.key, self.value, self.out = (nn.Linear(width, width, bias=bias) for bias in (1, 0, 1, 0))
+        self.query, self.key = nn.Linear(width, width), nn.Linear(width, width, bias=False)
+        self.value, self.out = nn.Linear(width, width), nn.Linear(width, width, bias=False)
 
     def within(self, states: Tensor) -> Tensor:
         return self.out(_attend(self.query(states), self.key(states), self.value(states)))
@@ -127,4 +130,8 @@ def _attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     if keys.shape[1] == 1:
         return values
     query, key, value = (part.unflatten(2, (HEADS, -1)).transpose(1, 2) for part in (queries, keys, values))
-    return functional.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
+    if keys.shape[1] > FEW_COLUMNS:
+        return functional.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
+    # The fused kernel is slower on tiny matrices, and so is a softmax along a short last axis.
+    weights = (key @ query.mT * query.shape[3] ** -0.5).softmax(2)
+    return (weights.mT @ value).transpose(1, 2).flatten(2)

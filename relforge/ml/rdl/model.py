@@ -124,8 +124,8 @@ def train(
 ) -> GraphModel:
     """Train on the rows where `is_val` is false; the others stop training and choose within the grid.
 
-    Scales and vocabularies come from the database at `as_of`. Under a time budget the graph is always built and one
-    step is always taken and validated; the same seed gives the same model unless the budget cuts training short.
+    Scales and vocabularies come from the database at `as_of`. Under a time budget the graph is always built, and
+    one batch trained and one validated. The same seed gives the same model unless the budget cuts training short.
     """
     deadline = time.monotonic() + (settings.time_budget or math.inf)
     require_extra()

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from relforge.errors import InputError
 from relforge.ml.rdl.encoders import AgeEncoder, ColumnEncoder, KeepColumns, LinearRows, MLPHead, ResNetHead, ResNetRows
+from relforge.ml.rdl.encoding import Kind
 from relforge.ml.rdl.messages import JoinUpdate, Neighbours, SageUpdate, TransformerUpdate, Update
 from relforge.ml.rdl.plan import Edge, Plan, TablePlan
 from relforge.ml.rdl.sampler import Sample, Sampler, Seeds
@@ -46,8 +47,12 @@ class TableEncoder(nn.Module):
         self.rows = stages.rows(self.columns.slots, settings)
         self.age = AgeEncoder(settings.width) if table.timed else None
 
-    def forward(self, cells: dict[str, Tensor], distinct: int, row: Tensor, age: Tensor) -> Tensor:
-        states = self.rows(self.columns(cells, distinct)).index_select(0, row)
+    def forward(self, cells: dict[Kind, Tensor], distinct: int, row: Tensor, age: Tensor) -> Tensor:
+        if type(self.columns) is ColumnEncoder and type(self.rows) in (LinearRows, ResNetRows):
+            states = self.rows.finish(self.columns.through(self.rows.start, cells, distinct))
+        else:
+            states = self.rows(self.columns(cells, distinct))
+        states = states.index_select(0, row)
         return states if self.age is None else states + self.age(age)
 
 

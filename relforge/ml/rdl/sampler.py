@@ -1,7 +1,7 @@
 """Neighbourhoods of task rows, as each row may see them.
 
 A node of a sample is a database row seen from one viewpoint: a cutoff and, where cutoffs are the entities' own times,
-an entity. Its neighbours depend on nothing else, so task rows with one viewpoint share nodes without affecting each other.
+an entity. Its neighbours depend on nothing else, so task rows can share nodes without affecting each other.
 """
 
 from collections.abc import Iterator
@@ -123,9 +123,9 @@ class Sampler:
             for table, arrivals in reached.items():
                 pieces = [found[table], *(arrival[1] for arrival in arrivals)]
                 numbers, found[table] = pd.factorize(np.concatenate(pieces))
-                numbered = np.split(numbers, np.cumsum([len(piece) for piece in pieces[:-1]]))[1:]
-                for (edge, _, targets, degree), sources in zip(arrivals, numbered, strict=True):
-                    parts[edge].append((sources, targets, degree))
+                end = len(pieces[0])
+                for edge, _, targets, degree in arrivals:
+                    parts[edge].append((numbers[end : (end := end + len(targets))], targets, degree))
             for table, nodes in found.items():
                 within[table].append(len(nodes))
         return Sample(
@@ -144,12 +144,12 @@ class Sampler:
         if edge.to_parent:
             parents = adjacency.parent[rows]
             seen = (adjacency.known[rows] <= as_of) & self._sees(edge.source, parents, seeds.node[views], as_of)
-            return parents[seen], np.flatnonzero(seen), seen.astype(np.int64)
+            return parents[seen], seen.nonzero()[0], seen.astype(np.int64)
         starts, degree = adjacency.span(rows, as_of)
         timed = self.plan.tables[edge.source].timed
         taken = np.minimum(degree, self.settings.recent if timed else self.settings.neighbours)
-        targets = np.repeat(np.arange(len(rows)), taken)
-        offsets = np.arange(len(targets)) + (degree - np.cumsum(taken))[targets]
+        targets = np.arange(len(rows)).repeat(taken)
+        offsets = np.arange(len(targets)) + (degree - taken.cumsum())[targets]
         if random and not timed:
             offsets = (offsets + random.integers(2**31, size=len(rows))[targets]) % degree[targets]
         return adjacency.children[starts[targets] + offsets], targets, degree

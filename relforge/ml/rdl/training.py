@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from relforge.ml.metrics import gain, score
-from relforge.ml.rdl.network import Network, Stages
+from relforge.ml.rdl.network import SCORING_BATCH, Network, Stages
 from relforge.ml.rdl.pretraining import CellDecoder
 from relforge.ml.rdl.sampler import Sampler, Seeds
 from relforge.ml.rdl.target import Target
@@ -21,6 +21,7 @@ from relforge.ml.rdl.target import Target
 CHECKS = 15
 MIN_STEPS_PER_CHECK = 20
 MAX_CHECKED_ROWS = 5000
+FIRST_CHECK_SHARE = 0.2
 PRETRAINING_SHARE = 0.4
 
 
@@ -28,6 +29,22 @@ PRETRAINING_SHARE = 0.4
 class Labelled:
     seeds: Seeds
     labels: np.ndarray
+
+
+class MovingAverage:
+    """A copy of a network whose weights trail the original's, which evens out the noise of small batches."""
+
+    def __init__(self, followed: Network) -> None:
+        self.network = copy.deepcopy(followed)
+        self._pairs = [
+            (kept, current)
+            for kept, current in zip(self.network.state_dict().values(), followed.state_dict().values(), strict=True)
+            if kept.is_floating_point()
+        ]
+
+    def update(self, decay: float) -> None:
+        for kept, current in self._pairs:
+            kept.lerp_(current, 1 - decay)
 
 
 class Trainer:
@@ -50,28 +67,25 @@ class Trainer:
         checked = self.random.permutation(len(validation.labels))[:MAX_CHECKED_ROWS]
         validation = Labelled(validation.seeds[checked], validation.labels[checked])
         steps = max(settings.steps, math.ceil(settings.epochs * len(training.labels) / settings.batch_size))
-        average, interval = copy.deepcopy(self.network), max(MIN_STEPS_PER_CHECK, steps // CHECKS)
+        average, interval = MovingAverage(self.network), max(MIN_STEPS_PER_CHECK, steps // CHECKS)
         best: tuple[float, float] | None = None
-        stale, check_seconds = 0, None
+        stale, check_seconds = 0, FIRST_CHECK_SHARE * (deadline - time.monotonic()) if deadline < math.inf else 0
         for step, batch in enumerate(self.batches(len(training.labels), steps), 1):
-            started = time.monotonic()
             self.step(training.seeds[batch], training.labels[batch])
-            self._blend(average, min(settings.averaging, step / (step + 4)))
-            took = time.monotonic() - started
-            # Until a check has been timed, assume that scoring a row costs half as much as training on it.
-            reserve = took + (check_seconds or took * len(checked) / len(batch) / 2)
-            out_of_time = time.monotonic() + reserve > deadline
-            if step % interval and step < steps and not out_of_time:
+            average.update(min(settings.averaging, step / (step + 4)))
+            started = time.monotonic()
+            if step % interval and step < steps and started + check_seconds < deadline:
                 continue
-            value, loss = self._validate(average, validation)
-            check_seconds = time.monotonic() - started - took
+            # Only a first check may be cut short: later ones must score the same rows, and have had time set aside.
+            value, loss = self._validate(average.network, validation, math.inf if best else deadline)
+            check_seconds = time.monotonic() - started
             self.progress(f"{settings.model}: step {step} of {steps}, validation {metric} {value:.4g}")
             # The loss decides where the metric ties or is undefined, as it often is on a few rows.
             if best is None or (np.nan_to_num(gain(metric, value, best[0])), best[1] - loss) > (0, 0):
-                best, kept, weights, stale = (value, loss), step, average.weights(), 0
+                best, kept, weights, stale = (value, loss), step, average.network.weights(), 0
             else:
                 stale += 1
-            if out_of_time or stale == settings.patience or time.monotonic() + reserve > deadline:
+            if stale == settings.patience or time.monotonic() + check_seconds > deadline:
                 break
         assert best is not None
         self.network.set_weights(weights)
@@ -88,7 +102,7 @@ class Trainer:
         done = 0
         for sample in self.sampler.samples(seeds, self.random):
             part = labels[done : (done := done + len(sample.seeds))]
-            (self._loss(self.network(sample), part) * len(part) / len(labels)).backward()
+            (self.loss(self.network(sample), part) * len(part) / len(labels)).backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
 
@@ -111,18 +125,18 @@ class Trainer:
     def _optimizer(self, module: torch.nn.Module) -> torch.optim.Optimizer:
         return torch.optim.Adam(module.parameters(), self.settings.learning_rate, fused=True)
 
-    @torch.no_grad()
-    def _blend(self, average: Network, decay: float) -> None:
-        torch.optim.swa_utils.get_ema_multi_avg_fn(decay)(list(average.parameters()), [*self.network.parameters()], 0)
-        for kept, current in zip(average.buffers(), self.network.buffers(), strict=True):
-            kept.copy_(current)
+    def _validate(self, network: Network, rows: Labelled, deadline: float) -> tuple[float, float]:
+        parts = []
+        for start in range(0, len(rows.labels), SCORING_BATCH):
+            parts.append(network.score(self.sampler, rows.seeds[start : start + SCORING_BATCH]))
+            if time.monotonic() > deadline:
+                break
+        outputs = np.concatenate(parts)
+        labels = rows.labels[: len(outputs)]
+        loss = self.loss(network.tensor(outputs.astype(np.float32)), labels)
+        return score(self.target.metric, labels, self.target.predictions(outputs)), loss.item()
 
-    def _validate(self, network: Network, rows: Labelled) -> tuple[float, float]:
-        outputs = network.score(self.sampler, rows.seeds)
-        loss = self._loss(network.tensor(outputs.astype(np.float32)), rows.labels)
-        return score(self.target.metric, rows.labels, self.target.predictions(outputs)), loss.item()
-
-    def _loss(self, outputs: Tensor, labels: np.ndarray) -> Tensor:
+    def loss(self, outputs: Tensor, labels: np.ndarray) -> Tensor:
         wanted = self.network.tensor(self.target.wanted(labels))
         if self.target.type == "multiclass":
             return functional.cross_entropy(outputs, wanted)
