@@ -1,6 +1,6 @@
 """The stage that moves information between rows. Each layer updates one table from its neighbours."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -98,7 +98,8 @@ class TransformerUpdate(Update):
         super().__init__(slots, sources, settings)
         self.aggregation = settings.aggregation
         self.own, self.own_norm = Attention(settings.width), nn.LayerNorm(settings.width)
-        self.edges, self.norm = nn.ModuleList(Attention(settings.width) for _ in sources), nn.LayerNorm(settings.width)
+        self.edges: Any = nn.ModuleList(Attention(settings.width) for _ in sources)
+        self.norm = nn.LayerNorm(settings.width)
         self.degrees = DegreeEncoder(len(sources), settings)
 
     def prepare(self, states: Tensor) -> Tensor:

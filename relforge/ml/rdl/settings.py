@@ -27,10 +27,10 @@ class GraphSettings(BaseModel):
     """The same from a table with time, where the latest visible rows are taken."""
     grid: tuple[tuple[PositiveInt, PositiveInt], ...] = ()
     """(layers, neighbours) pairs to choose among on validation, in place of the three fields above."""
-    width: int = Field(32, gt=0, multiple_of=HEADS)
+    width: int = Field(default=32, gt=0, multiple_of=HEADS)
     aggregation: Literal["mean", "sum"] = "mean"
     """A mean comes with the number of visible neighbours, sampled or not."""
-    dropout: float = Field(0.0, ge=0, lt=1)
+    dropout: float = Field(default=0.0, ge=0, lt=1)
     batch_size: PositiveInt = 128
     learning_rate: PositiveFloat = 0.003
     steps: PositiveInt = 300
@@ -38,7 +38,7 @@ class GraphSettings(BaseModel):
     """Training lasts for `steps` or `epochs`, whichever is longer, unless it stops early."""
     patience: PositiveInt | None = 4
     """Validation checks without a new best after which training stops."""
-    averaging: float = Field(0.95, ge=0, lt=1)
+    averaging: float = Field(default=0.95, ge=0, lt=1)
     """Decay of the moving average of the weights, which is what is validated and kept."""
     pretraining_steps: NonNegativeInt = 0
     text_model: str | None = None
