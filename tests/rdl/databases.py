@@ -82,16 +82,20 @@ def shop_rows(cutoffs=(MIDDLE - timedelta(days=20), MIDDLE)):
     return pd.DataFrame([(i, cutoff) for cutoff in cutoffs for i in range(40)], columns=["id", "cutoff"])
 
 
-def clinic(patients=400):
+def clinic(patients=400, wards=6):
     """The tables, and each patient's mean test level, which lies two hops away behind a link table."""
     random = np.random.default_rng(0)
     owner = np.repeat(np.arange(patients), random.integers(2, 5, patients))
     levels = random.normal(size=len(owner))
     tables = {
         "patients": pd.DataFrame(
-            {"id": range(patients), "ward": random.integers(6, size=patients), "weight": random.normal(size=patients)}
+            {
+                "id": range(patients),
+                "ward": random.integers(wards, size=patients),
+                "weight": random.normal(size=patients),
+            }
         ),
-        "wards": pd.DataFrame({"id": range(6), "beds": [4, 9, 16, 25, 36, 49]}),
+        "wards": pd.DataFrame({"id": range(wards), "beds": random.random(wards)}),
         "tests": pd.DataFrame({"id": range(len(owner)), "level": levels}),
         "took": pd.DataFrame({"patient": owner, "test": range(len(owner))}),
     }

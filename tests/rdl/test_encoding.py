@@ -2,13 +2,14 @@ import sys
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
 from relforge.errors import InputError
 from relforge.ml.rdl import GraphSettings, encoding
 from relforge.ml.rdl.plan import fit_plan
-from tests.rdl.databases import MIDDLE, SHOP, open_timeline, shop
+from tests.rdl.databases import MIDDLE, SHOP, key, open_timeline, shop
 
 
 @pytest.fixture(scope="module")
@@ -54,3 +55,20 @@ def test_a_text_model_without_its_library_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "sentence_transformers", None)
     with pytest.raises(InputError, match="pip install sentence-transformers"):
         encoding.embed_text(["a"], "mine")
+
+
+def test_a_repeated_lookup_code_is_a_category_unless_it_identifies_the_entity():
+    tables = {
+        "people": pd.DataFrame({"name": list("abc")}),
+        "authors": pd.DataFrame({"name": list("abc")}),
+        "words": pd.DataFrame({"word": ["x", "y"]}),
+        "uses": pd.DataFrame({"name": list("aabbc") * 10, "word": list("xyxyx") * 10}),
+    }
+    schema = {
+        "people": {"primary_key": ["name"]},
+        "authors": {"primary_key": ["name"], "foreign_keys": [key("name", "people")]},
+        "words": {"primary_key": ["word"]},
+        "uses": {"foreign_keys": [key("name", "people"), key("word", "words")]},
+    }
+    plan = fit_plan(open_timeline(tables, schema, "authors"), GraphSettings(), None)
+    assert [(name, column.name) for name, table in plan.tables.items() for column in table.flat] == [("uses", "word")]

@@ -36,8 +36,10 @@ def test_tabular_models_cannot(timeline, model):
     assert held_out(timeline, ILL, model=model) < 0.62
 
 
-def test_only_the_joined_resnet_sees_a_parents_columns(timeline):
-    labels = (TABLES["patients"]["ward"] > 2).to_numpy(int)
+def test_only_the_joined_resnet_sees_a_parents_columns():
+    tables, _ = clinic(wards=200)
+    timeline = open_timeline(tables, CLINIC, "patients")
+    labels = (tables["wards"]["beds"][tables["patients"]["ward"]] > 0.5).to_numpy(int)
     assert held_out(timeline, labels, model="resnet") < 0.62
     assert held_out(timeline, labels, model="resnet-joined") > 0.95
 

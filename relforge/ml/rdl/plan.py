@@ -1,16 +1,19 @@
 """The part of a database that a model reads, and how its columns are encoded. Fitted once and saved with the model."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple, Self
 
 from pydantic import BaseModel
 
 from relforge.database.profile import TableProfile, profile
-from relforge.database.schema import Relationship
+from relforge.database.schema import ForeignKey, Relationship
 from relforge.database.sql import literal, quote
 from relforge.database.visibility import NEVER, Timeline
 from relforge.ml.rdl.encoding import ColumnEncoding, Kind, fit_column
 from relforge.ml.rdl.settings import GraphSettings
+
+ROWS_PER_CODE = 10
 
 
 class Edge(NamedTuple):
@@ -69,7 +72,7 @@ def fit_plan(timeline: Timeline, settings: GraphSettings, as_of: datetime | None
         name: TablePlan(
             hops=hops,
             timed=timeline.is_timed(name),
-            columns=_fit_columns(timeline, profiles[name], moment, settings.text_model),
+            columns=_fit_columns(timeline, profiles, name, moment, settings.text_model),
         )
         for name, hops in distance.items()
     }
@@ -87,15 +90,31 @@ def _joins_one_row(timeline: Timeline, edge: Edge, moment: str) -> bool:
 
 
 def _fit_columns(
-    timeline: Timeline, table: TableProfile, moment: str, text_model: str | None
+    timeline: Timeline, profiles: dict[str, TableProfile], table: str, moment: str, text_model: str | None
 ) -> dict[Kind, list[ColumnEncoding]]:
-    keys = {column for key in timeline.schema.tables[table.name].foreign_keys for column in key.columns}
-    if table.name == timeline.visibility.entity:
+    foreign_keys = timeline.schema.tables[table].foreign_keys
+    keys = {name for key in foreign_keys if not _is_code(timeline, profiles, table, key) for name in key.columns}
+    if table == timeline.visibility.entity:
         keys.update(timeline.entity_key)
     groups: dict[Kind, list[ColumnEncoding]] = {}
-    for name, column in sorted(table.columns.items()):
-        varies = column.distinct + (column.present < table.rows) > 1
+    for name, column in sorted(profiles[table].columns.items()):
+        varies = column.distinct + (column.present < profiles[table].rows) > 1
         if varies and column.kind != "identifier" and name not in keys:
-            encoding = fit_column(timeline.engine, timeline.snapshot(table.name, moment), column, text_model)
+            encoding = fit_column(timeline.engine, timeline.snapshot(table, moment), column, text_model)
             groups.setdefault(encoding.kind, []).append(encoding)
     return groups
+
+
+def _is_code(timeline: Timeline, profiles: dict[str, TableProfile], table: str, key: ForeignKey) -> bool:
+    """Whether a foreign key is also a category: an often repeated code from a lookup table, such as a carrier."""
+    entity, parent = timeline.visibility.entity, timeline.schema.tables[key.references]
+    if key.references == entity or parent.foreign_keys or parent.time:
+        return False
+
+    def repeats(child: str, names: Sequence[str]) -> bool:
+        columns = [profiles[child].columns.get(name) for name in names]
+        return all(c and c.kind == "categorical" and c.present >= ROWS_PER_CODE * c.distinct for c in columns)
+
+    # A code that few entities share would identify them, however often it repeats elsewhere.
+    own = [link for link in timeline.relationships if (link.child, link.parent) == (entity, key.references)]
+    return repeats(table, key.columns) and all(repeats(entity, link.columns) for link in own)

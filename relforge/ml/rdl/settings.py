@@ -33,7 +33,7 @@ class GraphSettings(BaseModel):
     dropout: float = Field(default=0.0, ge=0, lt=1)
     batch_size: PositiveInt = 128
     learning_rate: PositiveFloat = 0.003
-    steps: PositiveInt = 300
+    steps: PositiveInt = 500
     epochs: NonNegativeInt = 2
     """Training lasts for `steps` or `epochs`, whichever is longer, unless it stops early."""
     patience: PositiveInt | None = 4

@@ -18,9 +18,10 @@ from relforge.ml.rdl.pretraining import CellDecoder
 from relforge.ml.rdl.sampler import Sampler, Seeds
 from relforge.ml.rdl.target import Target
 
-CHECKS = 15
+CHECKS = 25
 MIN_STEPS_PER_CHECK = 20
 MAX_CHECKED_ROWS = 5000
+MIN_LOSS_GAIN = 1e-3
 FIRST_CHECK_SHARE = 0.2
 PRETRAINING_SHARE = 0.4
 
@@ -81,7 +82,7 @@ class Trainer:
             check_seconds = time.monotonic() - started
             self.progress(f"{settings.model}: step {step} of {steps}, validation {metric} {value:.4g}")
             # The loss decides where the metric ties or is undefined, as it often is on a few rows.
-            if best is None or (np.nan_to_num(gain(metric, value, best[0])), best[1] - loss) > (0, 0):
+            if best is None or (np.nan_to_num(gain(metric, value, best[0])), best[1] - loss) > (0, MIN_LOSS_GAIN):
                 best, kept, weights, stale = (value, loss), step, average.network.weights(), 0
             else:
                 stale += 1
