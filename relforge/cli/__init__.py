@@ -1,0 +1,43 @@
+"""The command line: argument parsing and printing. Each command imports what it needs only when it runs."""
+
+import os
+import sys
+import time
+from argparse import ArgumentParser
+from importlib import import_module
+
+from relforge.errors import InputError, ProviderError
+
+COMMANDS = ("demo", "inspect", "run", "score")
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = ArgumentParser(
+        prog="relforge",
+        description="Turn a relational database into a model, and SQL features that cannot see the future.",
+    )
+    parser.set_defaults(began=time.monotonic())
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name in COMMANDS:
+        import_module(f"relforge.cli.{name}").add_parser(commands)
+    args = parser.parse_args(argv)
+    try:
+        args.handler(args)
+    except InputError as error:
+        return _fail(error, 2)
+    except ProviderError as error:
+        return _fail(error, 1)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # the reader has gone, as after `| head`
+    except OSError as error:
+        return _fail(f"{error.filename or 'A file'}: {error.strerror or error}. Fix that, then repeat the command.", 1)
+    except KeyboardInterrupt:
+        return _fail("Interrupted." + " Repeat the command with --resume to go on." * hasattr(args, "resume"), 130)
+    return 0
+
+
+def _fail(message: object, status: int) -> int:
+    from relforge.cli.console import plain
+
+    print(f"relforge: {plain(message)}", file=sys.stderr)
+    return status

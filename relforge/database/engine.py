@@ -81,7 +81,7 @@ class Engine:
 
     def _attach(self, table: str, scan: str) -> None:
         stored = {name: kind for name, kind, *_ in self.rows(f"DESCRIBE FROM {scan}")}
-        self.types[table] = {name: _working_type(kind) for name, kind in stored.items()}
+        self.types[table] = {name: working_type(kind) for name, kind in stored.items()}
         columns = []
         for name, kind in self.types[table].items():
             value = quote(name) if stored[name] == kind else f"CAST({quote(name)} AS {kind})"
@@ -91,7 +91,7 @@ class Engine:
         self.execute(f"CREATE VIEW raw.{quote(table)} AS SELECT {', '.join(columns)} FROM {scan}")
 
 
-def _working_type(stored: str) -> str:
+def working_type(stored: str) -> str:
     if stored.endswith("]"):
         return "VARCHAR[]"
     if stored.startswith(("DATE", "TIMESTAMP")):

@@ -62,16 +62,6 @@ class Computer(AbstractContextManager["Computer"]):
                 raise
         return {key: outcome for group in outcomes for key, outcome in group.items()}
 
-    def require(self, features: Iterable[Feature]) -> dict[str, Values]:
-        """Like `compute`, but a feature that fails is an error."""
-        features, values = list(features), {}
-        outcomes = self.compute(features)
-        for feature in features:
-            if isinstance(outcome := outcomes[feature.id], QueryError):
-                raise QueryError(f"The feature {feature.name} cannot be computed on this data: {outcome}")
-            values[feature.id] = outcome
-        return values
-
     def _compute_group(self, group: list[tuple[Feature, Shape | None]], deadline: float) -> dict[str, Outcome]:
         outcomes: dict[str, Outcome] = {}
         began = time.monotonic()
@@ -111,3 +101,13 @@ class Computer(AbstractContextManager["Computer"]):
                 raise QueryRefused("A scalar subquery must return one column and at most one row.")
             self._subqueries[name] = table
         return self._subqueries[name]
+
+
+def require(features: Iterable[Feature], outcomes: dict[str, Outcome]) -> Values:
+    """The columns of all the features, by name. A feature that failed is an error."""
+    columns: Values = {}
+    for feature in features:
+        if isinstance(outcome := outcomes[feature.id], QueryError):
+            raise QueryError(f"The feature {feature.name} cannot be computed on this data: {outcome}")
+        columns |= outcome
+    return columns

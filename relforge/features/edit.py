@@ -16,7 +16,10 @@ def narrow(feature: Feature, names: dict[str, str]) -> Feature:
         return Feature(**feature.model_dump() | described | {"name": names[feature.name]})
     query = parse(feature.sql)
     if feature.origin == "library":
-        query.set("expressions", [_named(output.unalias(), names[output.alias]) for output in query.selects if output.alias in names])
+        query.set(
+            "expressions",
+            [_named(output.unalias(), names[output.alias]) for output in query.selects if output.alias in names],
+        )
         _drop_unread(query)
     elif list(names.items()) != [(output.output_name, output.output_name) for output in query.selects]:
         # Other clauses of a query that someone else wrote may refer to its outputs, so it stays whole.

@@ -7,7 +7,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import cached_property
+from typing import Any
 
 from relforge.database.sql import quote
 from relforge.features.rewrite import AS_OF, CONTEXT, ROW
@@ -21,6 +21,17 @@ JOIN_FANOUT = 40
 FIXED_POINT = 2**40
 
 
+def _once(method: Callable[[Any], Any]) -> Any:
+    """A cached property. Before Python 3.12 the standard one locks the whole class, so scans would wait for each other."""
+
+    def get(self: Any) -> Any:
+        if method not in self.cache:
+            self.cache[method] = method(self)
+        return self.cache[method]
+
+    return property(get, doc=method.__doc__)
+
+
 class Scan(AbstractContextManager["Scan"]):
     """The stored events of one source, and the task rows that look for them."""
 
@@ -30,6 +41,7 @@ class Scan(AbstractContextManager["Scan"]):
         self.source = (shapes and shapes[0].source) or Source("", (), (), None)
         self.keys = [f"_rf_k{i}" for i in range(len(self.source.keys))]
         self._rows, self._shapes, self._context = rows, shapes, context
+        self.cache: dict[object, Any] = {}
         self._lags: dict[str, tuple[int, int, bool]] = {}
 
     def __exit__(self, *_: object) -> None:
@@ -54,11 +66,11 @@ class Scan(AbstractContextManager["Scan"]):
             totals = f"SELECT {CONTEXT}._rf_probe, {listed} FROM {self._pairs(shape)} GROUP BY {grouping}"
         return f"{head} {'JOIN' if shape.groups else 'LEFT JOIN'} ({totals}) AS _rf_a USING (_rf_probe)"
 
-    @cached_property
+    @_once
     def _probe_columns(self) -> list[str]:
         return sorted({quote(name.lower()) for shape in self._shapes for name in shape.row_columns})
 
-    @cached_property
+    @_once
     def _links(self) -> str:
         """The task rows. Those that ask the same question of the events share a probe, which is answered once."""
         context = self._context(self._shapes[0])
@@ -69,12 +81,12 @@ class Scan(AbstractContextManager["Scan"]):
         probe = f"min({ROW}) OVER ({alike}) AS _rf_probe"
         return self.scratch.table(f"SELECT *, {probe}{anchors} FROM {context} AS {CONTEXT}")
 
-    @cached_property
+    @_once
     def _probes(self) -> str:
         columns = ", ".join(["_rf_probe", *self.keys, *self._probe_columns])
         return f"(SELECT {columns} FROM {self._links} WHERE {ROW} = _rf_probe)"
 
-    @cached_property
+    @_once
     def _events(self) -> str:
         source = self.source
         columns = {name: sql for shape in self._shapes for name, sql in shape.event_columns.items()}
@@ -90,7 +102,7 @@ class Scan(AbstractContextManager["Scan"]):
     def _same_key(self) -> str:
         return " AND ".join(f"{CONTEXT}.{key} = _rf_v.{key}" for key in self.keys) or "TRUE"
 
-    @cached_property
+    @_once
     def _is_crowded(self) -> bool:
         """Whether comparing each probe with all events of its key would cost more than sorting them."""
         if not self.source.visible_at:
@@ -130,7 +142,9 @@ class Scan(AbstractContextManager["Scan"]):
 
     def _is_exact(self, shape: Shape) -> bool:
         """Whether a probe reads every event in its range."""
-        return bool(self.source.visible_at) and not shape.conditions and all(self._lag(b.column)[2] for b in shape.bounds)
+        return (
+            bool(self.source.visible_at) and not shape.conditions and all(self._lag(b.column)[2] for b in shape.bounds)
+        )
 
     def _lag(self, column: str) -> tuple[int, int, bool]:
         """The least and most microseconds from a time column until its event is visible, and if that never varies."""
@@ -150,13 +164,17 @@ class Scan(AbstractContextManager["Scan"]):
         order = ", ".join([*self.keys, VISIBLE_AT, *reverse])
         return self.scratch.table(f"SELECT *, row_number() OVER (ORDER BY {order}) AS _rf_pos FROM {self._events}")
 
-    @cached_property
+    @_once
     def _marks(self) -> str:
         """For each key and time, the numbers of its first and last event, and of the key's first."""
         keys = "".join(f"{key}, " for key in self.keys)
-        counts = f"SELECT {keys}{VISIBLE_AT}, count(*) AS n FROM {self._events} GROUP BY ALL ORDER BY {keys}{VISIBLE_AT}"
+        counts = (
+            f"SELECT {keys}{VISIBLE_AT}, count(*) AS n FROM {self._events} GROUP BY ALL ORDER BY {keys}{VISIBLE_AT}"
+        )
         last = "CAST(sum(n) OVER (ROWS UNBOUNDED PRECEDING) AS BIGINT)"
-        return self.scratch.table(f"SELECT *, {last} AS _rf_hi, _rf_hi - n + 1 AS _rf_lo FROM {self.scratch.table(counts)}")
+        return self.scratch.table(
+            f"SELECT *, {last} AS _rf_hi, _rf_hi - n + 1 AS _rf_lo FROM {self.scratch.table(counts)}"
+        )
 
     def _ranges(self, shape: Shape) -> str:
         """The probes that have events, with the numbers of the first and last that their bounds can admit."""
@@ -184,7 +202,7 @@ class Scan(AbstractContextManager["Scan"]):
         additive = all(aggregate.column for aggregate in shape.aggregates.values())
         return additive and not (shape.groups or shape.limit) and self._is_crowded and self._is_exact(shape)
 
-    @cached_property
+    @_once
     def _prefix_sums(self) -> str:
         """Totals up to and including each mark, by the number of its last event; and zeros under the number 0."""
         totals = {"_rf_n_all": "count(*)"}
@@ -209,7 +227,11 @@ class Scan(AbstractContextManager["Scan"]):
             column = "_all" if aggregate.column == "*" else aggregate.column
             count = f"(hi._rf_n{column} - lo._rf_n{column})"
             total = f"CAST(hi._rf_s{column} - lo._rf_s{column} AS DOUBLE) / {FIXED_POINT}"
-            forms = {"count": count, "sum": f"CASE WHEN {count} > 0 THEN {total} END", "avg": f"{total} / nullif({count}, 0)"}
+            forms = {
+                "count": count,
+                "sum": f"CASE WHEN {count} > 0 THEN {total} END",
+                "avg": f"{total} / nullif({count}, 0)",
+            }
             columns.append(f"{forms[aggregate.function]} AS {name}")
         return (
             f"SELECT _rf_probe, {', '.join(columns)} FROM {self._ranges(shape)} "

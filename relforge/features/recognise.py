@@ -42,7 +42,9 @@ class _Recogniser:
         order = select.args["order"].expressions if select.args.get("limit") and select.args.get("order") else []
         groups = only_clauses(grouped, "expressions").expressions if grouped else []
         loose = {name.lower() for name, output in outputs.items() if output.name.lower() != name.lower()}
-        if any(not c.table and c.name.lower() in loose for node in [*order, *groups] for c in node.find_all(exp.Column)):
+        if any(
+            not c.table and c.name.lower() in loose for node in [*order, *groups] for c in node.find_all(exp.Column)
+        ):
             raise Unrecognised  # the name could be an output's alias
         roots = exp.Tuple(expressions=[*terms, *order, *groups, *outputs.values()])
         self._lift_subqueries(roots, has_ctes=bool(select.args.get("with_")))
@@ -58,7 +60,9 @@ class _Recogniser:
             raise Unrecognised  # that limit applies after aggregating
 
     def _lift_subqueries(self, roots: exp.Expr, has_ctes: bool) -> None:
-        ambiguous = self.scope.column_names & {c.lower() for c in self.timeline.columns(self.timeline.visibility.entity)}
+        ambiguous = self.scope.column_names & {
+            c.lower() for c in self.timeline.columns(self.timeline.visibility.entity)
+        }
         for node in list(roots.walk(prune=lambda n: isinstance(n, exp.Query))):
             if isinstance(node, exp.Window | exp.Lambda | exp.Explode | exp.Unnest | exp.Columns):
                 raise Unrecognised
@@ -132,7 +136,9 @@ class _Recogniser:
             raise Unrecognised
         self.shape.limit = int(count.name)
         for key in order:
-            direction = f"{'DESC' if key.args.get('desc') else 'ASC'} NULLS {'FIRST' if key.args['nulls_first'] else 'LAST'}"
+            direction = (
+                f"{'DESC' if key.args.get('desc') else 'ASC'} NULLS {'FIRST' if key.args['nulls_first'] else 'LAST'}"
+            )
             self.shape.order.append((self._store(key.this), direction))
         # Any choice among ties is a right answer, but it should be the same one every time.
         keys = [self._store(verbatim(column)) for column in self.scope.primary_keys]

@@ -99,4 +99,6 @@ class TaskRows:
             folds = f"SELECT DISTINCT {', '.join(map(quote, key))}, _rf_fold FROM {LABEL_TABLE}"
             source += f" LEFT JOIN ({folds}) AS f ON {equal('r', key, 'f', key)}"
         fold = "coalesce(f._rf_fold, -1)" if with_labels else "-1"
-        return f"SELECT r.{ROW}, {cutoff} AS _rf_cutoff, {as_of} AS _rf_as_of, {fold} AS _rf_fold, {columns} FROM {source}"
+        return (
+            f"SELECT r.{ROW}, {cutoff} AS _rf_cutoff, {as_of} AS _rf_as_of, {fold} AS _rf_fold, {columns} FROM {source}"
+        )

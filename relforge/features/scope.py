@@ -41,7 +41,9 @@ def flatten_latest(
     if not (isinstance(inner, exp.Subquery) and inner.this.args.get("limit")):
         return select, outputs
     only_clauses(select, "expressions", "from_")
-    latest = only_clauses(only_clauses(inner, "this", "alias").this, "expressions", "from_", "joins", "where", "order", "limit")
+    latest = only_clauses(
+        only_clauses(inner, "this", "alias").this, "expressions", "from_", "joins", "where", "order", "limit"
+    )
     if inner.alias_column_names or any(e.find(exp.AggFunc, exp.Window, exp.Anonymous) for e in latest.expressions):
         raise Unrecognised
     offered: dict[str, exp.Expr] = {}

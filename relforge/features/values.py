@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import xxhash
 from scipy import sparse
 
 from relforge.errors import QueryRefused
@@ -51,7 +52,9 @@ def to_values(feature: Feature, result: pa.Table, size: int) -> Values:
         matrix = sparse.csr_array((amounts[known], (rows[known], codes[known])), shape=(size, len(items)))
         return {feature.name: Bag(items, matrix)}
     if len(rows) > size or np.bincount(rows, minlength=1).max() > 1:
-        raise QueryRefused("The query returns several rows for one entity. Aggregate them, or add ORDER BY and LIMIT 1.")
+        raise QueryRefused(
+            "The query returns several rows for one entity. Aggregate them, or add ORDER BY and LIMIT 1."
+        )
     return {name: _column(name, result.column(i), rows, size) for i, name in enumerate(result.column_names) if i}
 
 
@@ -81,7 +84,9 @@ def _numbers(values: pa.ChunkedArray) -> np.ndarray:
     """Times and durations count in days."""
     if pa.types.is_interval(values.type):
         spans = values.to_pylist()
-        return np.array([s.months * 30 + s.days + s.nanoseconds / 1e3 / MICROSECONDS_A_DAY if s else np.nan for s in spans])
+        return np.array(
+            [s.months * 30 + s.days + s.nanoseconds / 1e3 / MICROSECONDS_A_DAY if s else np.nan for s in spans]
+        )
     if pa.types.is_temporal(values.type):
         moments = values if pa.types.is_time(values.type) else values.cast(pa.timestamp("us"))
         return _numbers(moments.cast(pa.int64())) / MICROSECONDS_A_DAY
@@ -93,3 +98,13 @@ def _encode(values: pa.ChunkedArray) -> tuple[np.ndarray, pd.Index]:
     text = values.cast(pa.large_string())
     distinct = pc.unique(text).drop_null().sort()
     return pc.index_in(text, distinct).fill_null(-1).to_numpy(), pd.Index(distinct.to_pandas(), dtype="str")
+
+
+def fingerprint(column: Column) -> bytes:
+    """Equal for columns that tell the same."""
+    if isinstance(column, Bag):
+        column.amounts.sort_indices()
+        parts = [column.amounts.indptr, column.amounts.indices, column.amounts.data]
+    else:
+        parts = [column.codes if isinstance(column, pd.Categorical) else column]
+    return b"".join(xxhash.xxh3_128_digest(part.data) for part in parts)

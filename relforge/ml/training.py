@@ -1,15 +1,14 @@
 """From a pool of columns to a model: prune, choose a blend on the folds, and refit."""
 
 import time
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
 
-from relforge.features.values import Column
+from relforge.ml import metrics
 from relforge.ml.blend import Blend, fit_blend
-from relforge.ml.encoding import Code, matrix
+from relforge.ml.encoding import Code
 from relforge.ml.folds import Fold
 from relforge.ml.learners import LEARNERS, Recipe
 from relforge.ml.model import Model, ModelCard
@@ -32,6 +31,18 @@ class Design:
     blend: Blend
     evaluation: Evaluation
     members: dict[str, Evaluation]
+
+    @property
+    def fold_scores(self) -> list[float]:
+        target, folds = self.evaluation.target, zip(self.evaluation.labels, self.evaluation.raw, strict=True)
+        return [metrics.score(target.metric, y, self.blend.decisions(target.predictions(raw))) for y, raw in folds]
+
+
+def single(validator: Validator, fold: Fold, names: list[str], recipe: Recipe) -> Design:
+    """One learner on all of `names`, stopped early on one fold."""
+    evaluation = validator.evaluate(recipe, [fold], [names])
+    blend = Blend(weights={str(recipe): 1})
+    return Design(names, {recipe: evaluation.steps}, len(fold.train), blend, evaluation, {str(recipe): evaluation})
 
 
 def prune(validator: Validator, folds: list[Fold], ranking: Evaluation, seed: int, deadline: float) -> Evaluation:
@@ -61,7 +72,9 @@ def recipes_for(target: Target, labels: np.ndarray, seed: int) -> list[Recipe]:
     return recipes + [Recipe(learner="xgboost", seed=seed)] * (len(labels) * max(1, target.classes - 2) < MANY_ROWS)
 
 
-def design(validator: Validator, folds: list[Fold], pruned: Evaluation, recipes: list[Recipe], deadline: float) -> Design:
+def design(
+    validator: Validator, folds: list[Fold], pruned: Evaluation, recipes: list[Recipe], deadline: float
+) -> Design:
     names = [list(fold) for fold in pruned.importance]
     members: dict[Recipe, Evaluation] = {}
     for recipe in recipes:
@@ -81,16 +94,13 @@ def blend_members(pruned: Evaluation, members: dict[str, Evaluation]) -> tuple[B
     return blend, replace(pruned, raw=raw)
 
 
-def refit(
-    plan: Design, codes: list[Code], columns: Mapping[str, Column], labels: np.ndarray, deadline: float = np.inf
-) -> Model:
+def refit(plan: Design, codes: list[Code], x: np.ndarray, labels: np.ndarray, deadline: float = np.inf) -> Model:
     """Fit the blend's members on all rows. Each gets an equal part of the time that is left."""
     target, blend = plan.evaluation.target, plan.blend
     recipes = [recipe for recipe in plan.steps if str(recipe) in blend.weights]
     if not codes:
         blend = blend.model_copy(update={"weights": {}, "bias": np.atleast_1d(target.constant(labels)).tolist()})
         return Model(ModelCard(target=target, codes=[], recipes=[], blend=blend), [])
-    x = matrix(codes, columns, np.arange(len(labels)))
     learners = [LEARNERS[recipe.learner](recipe, target, codes, CORES) for recipe in recipes]
     for done, learner in enumerate(learners):
         steps = plan.steps[learner.recipe]

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -40,7 +40,9 @@ class Evaluation:
 
     @property
     def score(self) -> float:
-        weighted = [(s, len(labels)) for s, labels in zip(self.fold_scores, self.labels, strict=True) if not np.isnan(s)]
+        weighted = [
+            (s, len(labels)) for s, labels in zip(self.fold_scores, self.labels, strict=True) if not np.isnan(s)
+        ]
         return sum(s * n for s, n in weighted) / sum(n for _, n in weighted) if weighted else 0.5
 
     @cached_property
@@ -58,7 +60,10 @@ class Evaluation:
 
     def best(self, count: int) -> list[list[str]]:
         """Each fold's own most important columns. Choosing across folds would let holdout labels into the choice."""
-        return [sorted((name for name in fold if fold[name] > 0), key=lambda n: -fold[n])[:count] for fold in self.importance]
+        return [
+            sorted((name for name in fold if fold[name] > 0), key=lambda n: -fold[n])[:count]
+            for fold in self.importance
+        ]
 
 
 @dataclass(frozen=True)
@@ -94,7 +99,9 @@ class Validator:
             self._codes[name] = Code.learn(name, self.columns[name], self.training)
         return [code for name in names if (code := self._codes[name]).kind == "number" or code.values]
 
-    def evaluate(self, recipe: Recipe, folds: list[Fold], names: list[list[str]], deadline: float = np.inf) -> Evaluation:
+    def evaluate(
+        self, recipe: Recipe, folds: list[Fold], names: list[list[str]], deadline: float = np.inf
+    ) -> Evaluation:
         """`names` has the columns of each fold. All folds stop at one step, where their pooled loss is least."""
         threads, labels = max(1, CORES // len(folds)), [self.labels[fold.holdout] for fold in folds]
         learners = [LEARNERS[recipe.learner](recipe, self.target, self.codes(fold), threads) for fold in names]
@@ -110,7 +117,9 @@ class Validator:
                 loss = self.target.losses(np.concatenate(labels), np.concatenate(latest)).mean()
                 if step == 1 or loss < least * (1 - WORTHWHILE) - 1e-4 * (self.target.type != "regression"):
                     best, least, best_step = latest, loss, step
-        return Evaluation(self.target, labels, best, [_importance(learner, best_step) for learner in learners], best_step)
+        return Evaluation(
+            self.target, labels, best, [_importance(learner, best_step) for learner in learners], best_step
+        )
 
     def _steps(self, learner: Learner, fold: Fold) -> Iterator[np.ndarray]:
         labels = self.labels[fold.train]

@@ -8,7 +8,7 @@ from typing import Literal
 
 import duckdb
 
-from relforge.database.engine import NUMBER_TYPES, _working_type
+from relforge.database.engine import NUMBER_TYPES, working_type
 from relforge.database.sources.column import MISSING, Reading, TextColumn, has_value
 from relforge.database.sources.dates import date_readings, holds_serials, looks_dated
 from relforge.database.sources.numbers import looks_numeric, number_readings
@@ -108,7 +108,7 @@ class Conversion:
         """The readings that fit the column best. With none, it stays as it is."""
         stored, untyped = self._stored[name], name in self._rows.untyped
         if want:
-            is_done = _working_type(stored) == want.kind and stored != "UBIGINT"
+            is_done = working_type(stored) == want.kind and stored != "UBIGINT"
             options = {} if is_done else self._as_wanted(name, want)
         elif stored == "VARCHAR" and (self._request.find_dates or not isinstance(self._rows.data, Path)):
             column = self._column(name)
@@ -122,7 +122,7 @@ class Conversion:
         return {choice: reading for choice, reading in options.items() if reading.misfits == fewest}
 
     def _as_wanted(self, name: str, want: Want) -> Options:
-        kind, held, column = want.kind, _working_type(self._stored[name]), self._column(name)
+        kind, held, column = want.kind, working_type(self._stored[name]), self._column(name)
         if kind == "VARCHAR" and column.sample and want.reason == "trained":
             return {None: Reading(kind, "NULL", 1, 1, column.sample[0])}
         if kind == "VARCHAR":

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import duckdb
 
-from relforge.database.engine import _working_type
+from relforge.database.engine import working_type
 from relforge.database.schema import Table
 from relforge.database.sources.catalog import Catalog, Constraint, Relation
 from relforge.database.sources.source import BATCH_ROWS, Rows, Source
@@ -38,7 +38,7 @@ class _DuckDB(Catalog):
         name = f"{quote(relation.namespace or 'main')}.{quote(relation.name)}"
         columns, hints = [], {}
         for column, stored, *_ in self._connection.execute(f"DESCRIBE {name}").fetchall():
-            kind = _working_type(stored)
+            kind = working_type(stored)
             if stored in ("UBIGINT", "HUGEINT", "UHUGEINT") or (kind == "DOUBLE" and stored.endswith(",0)")):
                 kind, hints[column] = "VARCHAR", "BIGINT"
             value = f"{quote(column)}::{kind}"

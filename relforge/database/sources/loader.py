@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from relforge.database.engine import _working_type
+from relforge.database.engine import working_type
 from relforge.database.sources import cache
 from relforge.database.sources.conversion import Conversion, Request
 from relforge.database.sources.source import MAX_CELL, Rows, Source, check_columns
@@ -64,7 +64,7 @@ class Loader:
                     cache.keep(entry, file)
             self._in_use[table] = file
             described = self._connection.execute(f"DESCRIBE FROM {_scan(file)}").fetchall()
-        return Loaded(file, {name: _working_type(kind) for name, kind, *_ in described}, **remarks)
+        return Loaded(file, {name: working_type(kind) for name, kind, *_ in described}, **remarks)
 
     def check_key(self, table: str, file: Path, key: list[str]) -> None:
         """Refuse a primary key that has a repeated or missing value."""

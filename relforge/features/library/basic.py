@@ -134,7 +134,9 @@ def bags(events: Events) -> list[Feature]:
             items = measure.sql if listed else f"regexp_split_to_array(trim({measure.sql}), '\\s*[|;,]\\s*')"
         body = events.body().replace(path.from_sql, f"{path.from_sql} CROSS JOIN unnest({items}) AS split(word)", 1)
         outputs = [Output("item", "split.word", measure.label), Output("amount", "count(*)")]
-        features += draft(f"words in {measure.label} of {events.label}", outputs, f"{body} GROUP BY split.word", events.label, "bag")
+        features += draft(
+            f"words in {measure.label} of {events.label}", outputs, f"{body} GROUP BY split.word", events.label, "bag"
+        )
     return features
 
 
@@ -178,7 +180,9 @@ def _is_category(profile: ColumnProfile | None, path: Path, catalog: Catalog, li
     """Whether a column's values repeat enough to be learnt from, and do not name entities."""
     if profile is None or profile.kind != "categorical" or profile.distinct > limit:
         return False
-    links = [link for link in catalog.timeline.relationships if link.child == path.table and profile.name in link.columns]
+    links = [
+        link for link in catalog.timeline.relationships if link.child == path.table and profile.name in link.columns
+    ]
     if any(_names_entities(catalog, link.parent) for link in links):
         return False
     return profile.distinct <= FEW_VALUES or profile.present >= 3 * profile.distinct

@@ -55,7 +55,9 @@ class Catalog:
         if not columns:
             return Grouping(1, self.profiles[table].rows, self.profiles[table].rows)
         known = " AND ".join(f"{quote(column)} IS NOT NULL" for column in columns)
-        sizes = f"SELECT count(*) AS n FROM {self._snapshot(table)} WHERE {known} GROUP BY {', '.join(map(quote, columns))}"
+        sizes = (
+            f"SELECT count(*) AS n FROM {self._snapshot(table)} WHERE {known} GROUP BY {', '.join(map(quote, columns))}"
+        )
         groups, mean, crowd = self._ask(f"SELECT count(*), avg(n), sum(n * n) / sum(n) FROM ({sizes})")
         return Grouping(groups, mean or 0, crowd or 0)
 

@@ -27,7 +27,9 @@ def decays(events: Events) -> list[Feature]:
         for m, said, test in category_tests(events, 2):
             share = f"sum(CASE WHEN {test} THEN {weight} ELSE 0 END) / sum({weight})"
             outputs.append(Output(f"share {said} of {rows}", share, m.label))
-    return draft(f"fading summary of {events.label}", outputs, events.body(), events.label) if events.affords(None) else []
+    return (
+        draft(f"fading summary of {events.label}", outputs, events.body(), events.label) if events.affords(None) else []
+    )
 
 
 def distribution(events: Events, window: timedelta | None) -> list[Feature]:
@@ -72,7 +74,10 @@ def earlier_periods(events: Events) -> list[Feature]:
     for said, (moment, start) in starts.items():
         rows = f"{events.label} {said}"
         outputs = [Output(f"number of {rows}", "count(*)"), *(statistic("sum", m, rows) for m in events.numbers)]
-        between = (f"{events.clock} > {moment} - {literal(start)}", f"{events.clock} <= {moment} - {literal(start - period)}")
+        between = (
+            f"{events.clock} > {moment} - {literal(start)}",
+            f"{events.clock} <= {moment} - {literal(start - period)}",
+        )
         features += draft(rows, outputs, events.body(None, *between), events.label)
     return features
 
@@ -81,7 +86,7 @@ def ranks(events: Events, window: timedelta) -> list[Feature]:
     """Where the entity stands among all that had events in the window."""
     catalog, path = events.catalog, events.path
     cost = catalog.cutoffs * path.events
-    if catalog.timeline.visibility.own_time or not path.anchor or not 24 < catalog.cutoffs or cost > 5 * MAX_PAIRS:
+    if catalog.timeline.visibility.own_time or not path.anchor or not catalog.cutoffs > 24 or cost > 5 * MAX_PAIRS:
         return []
     rows = events.during(window)
     keys = {f"key{i}": column for i, (column, _) in enumerate(path.anchor)}
@@ -128,7 +133,9 @@ def current_parents(events: Events) -> list[Path]:
         key = f"(SELECT {path.column(link.columns[0])} {events.body()} {events.latest_first} LIMIT 1)"
         parents = catalog.profiles[link.parent].rows
         label = f"the current {link.columns[0]} in {events.label}"
-        found.append(Path(label, link.parent, None, ((link.key[0], key),), steps=(*path.steps, (link, False)), anchors=parents))
+        found.append(
+            Path(label, link.parent, None, ((link.key[0], key),), steps=(*path.steps, (link, False)), anchors=parents)
+        )
     return found
 
 

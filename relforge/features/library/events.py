@@ -120,7 +120,11 @@ def narrowed(events: Events, subjects: list[str]) -> Events:
 def _earlier(catalog: Catalog, alias: str, table: str, clock: str | None) -> str:
     """Leave out the entity's own rows, in the words that the compiler recognises."""
     column = f"{alias}.{name(clock or '')}"
-    return f"{column} <= $as_of - INTERVAL '1' DAY" if catalog.timeline.is_bare(table, clock or "") else f"{column} < $as_of"
+    return (
+        f"{column} <= $as_of - INTERVAL '1' DAY"
+        if catalog.timeline.is_bare(table, clock or "")
+        else f"{column} < $as_of"
+    )
 
 
 def _measures(
@@ -130,11 +134,15 @@ def _measures(
     rows = catalog.profiles[table].rows
 
     def of(*kinds: str) -> list[Measure]:
-        columns = [c for c in catalog.columns(table, *kinds) if c.name in names and (c.distinct > 1 or c.present < rows)]
+        columns = [
+            c for c in catalog.columns(table, *kinds) if c.name in names and (c.distinct > 1 or c.present < rows)
+        ]
         return [Measure(c.name, path.column(c.name), c) for c in columns]
 
     numbers, categories, texts = of("numerical"), of("categorical"), of("text", "multicategorical")
-    numbers += [Measure(f"{a.label} times {b.label}", f"CAST({a.sql} AS DOUBLE) * {b.sql}") for a, b in _factors(numbers)]
+    numbers += [
+        Measure(f"{a.label} times {b.label}", f"CAST({a.sql} AS DOUBLE) * {b.sql}") for a, b in _factors(numbers)
+    ]
     numbers += [Measure(m.label, f"TRY_CAST({m.sql} AS DOUBLE)") for m in categories if m.profile and m.profile.digits]
     numbers += [Measure(f"length of {m.label}", f"length({m.sql})") for m in texts]
     if path.many:

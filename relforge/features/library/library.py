@@ -54,7 +54,9 @@ class Library:
     def joined(self) -> list[Feature]:
         """The entity's table with its one-to-one and many-to-one neighbours."""
         single = [path for path in self._paths if not path.many and len(path.steps) == 1]
-        return self.baseline() + [f for path in single for f in basic.attributes(self.catalog, join(self.catalog, path))]
+        return self.baseline() + [
+            f for path in single for f in basic.attributes(self.catalog, join(self.catalog, path))
+        ]
 
     def enumerated(self) -> list[Feature]:
         """Classic propositionalization: every plain aggregate over all history, along every near path."""
@@ -150,7 +152,9 @@ class Library:
 
     def _static_look(self, events: Events) -> list[Feature]:
         wide = len(events.numbers) > 50
-        return basic.aggregates(events, None, ("avg", "min", "max") if wide else ALL_STATISTICS, basic.FEW_VALUES) + basic.bags(events)
+        return basic.aggregates(
+            events, None, ("avg", "min", "max") if wide else ALL_STATISTICS, basic.FEW_VALUES
+        ) + basic.bags(events)
 
     def _timed_look(self, events: Events) -> list[Feature]:
         events = replace(events, numbers=events.numbers[:MAX_TIMED_MEASURES], categories=events.categories[:8])

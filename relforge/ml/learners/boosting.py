@@ -42,7 +42,9 @@ class LightGBM(Learner):
 
         self.level = self._find_level(x, y) if self.recipe.variant == "scaled" else None
         parameters, scale = self._parameters(x), self._scale(x)
-        categories = [span.start for code, span in zip(self.codes, spans(self.codes), strict=True) if code.kind == "category"]
+        categories = [
+            span.start for code, span in zip(self.codes, spans(self.codes), strict=True) if code.kind == "category"
+        ]
         # Weighting by the scale makes the absolute error of the multiple equal that of the value.
         weight = scale / scale.mean() if self.level else None
         data = lightgbm.Dataset(x, y / scale, weight=weight, categorical_feature=categories, params=parameters)
@@ -70,7 +72,11 @@ class LightGBM(Learner):
         if self.recipe.variant == "counts":
             # Shares of the change in the logarithm, applied to the change in the value.
             base, change = parts[:, :, -1:], parts[:, :, :-1].sum(axis=2, keepdims=True)
-            return parts[:, :, :-1] * np.exp(base) * np.divide(np.expm1(change), change, where=change != 0, out=np.ones_like(change))
+            return (
+                parts[:, :, :-1]
+                * np.exp(base)
+                * np.divide(np.expm1(change), change, where=change != 0, out=np.ones_like(change))
+            )
         scale = self._scale(x)[:, None]
         if self.level:
             parts[:, :, self.level[0]] += parts[:, :, -1] * (1 - self.level[2] / scale)
@@ -115,7 +121,11 @@ class LightGBM(Learner):
 
     def _parameters(self, x: np.ndarray) -> dict[str, Any]:
         variant, size = self.recipe.variant, Size.of(*x.shape)
-        objectives = {"binary": "binary", "multiclass": "multiclass", "regression": "l1" if self.target.metric == "mae" else "l2"}
+        objectives = {
+            "binary": "binary",
+            "multiclass": "multiclass",
+            "regression": "l1" if self.target.metric == "mae" else "l2",
+        }
         common = {
             "objective": "poisson" if variant == "counts" else objectives[self.target.type],
             "num_class": self.target.classes if self.target.type == "multiclass" else 1,

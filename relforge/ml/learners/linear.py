@@ -58,7 +58,10 @@ class Linear(Learner):
             self.state |= {"weights": model.coef_.astype(float), "bias": model.intercept_.astype(float)}
             if self.target.type == "multiclass":
                 present = model.classes_[-len(model.coef_) :]
-                weights, bias = np.zeros((self.target.classes, z.shape[1])), np.full(self.target.classes, ABSENT_CLASS, float)
+                weights, bias = (
+                    np.zeros((self.target.classes, z.shape[1])),
+                    np.full(self.target.classes, ABSENT_CLASS, float),
+                )
                 bias[model.classes_] = 0
                 weights[present], bias[present] = model.coef_, model.intercept_
                 self.state |= {"weights": weights, "bias": bias}
@@ -107,10 +110,14 @@ class Linear(Learner):
 
     def _expand(self, x: np.ndarray) -> np.ndarray:
         """Squeezed and standardised numbers, flags for missing ones, one-hot categories and TF-IDF bags."""
-        state = {name: values.astype(np.float32) if values.dtype == float else values for name, values in self.state.items()}
+        state = {
+            name: values.astype(np.float32) if values.dtype == float else values for name, values in self.state.items()
+        }
         squeezed = np.arcsinh(np.nan_to_num((x[:, state["numbers"]] - state["middle"]) / state["width"]))
         parts = [np.clip((squeezed - state["mean"]) / state["spread"], -6, 6), np.isnan(x[:, state["flagged"]])]
-        parts += [np.float32(CATEGORY_LENGTH) * (x[:, span] == np.arange(size)) for span, size in self._columns("category")]
+        parts += [
+            np.float32(CATEGORY_LENGTH) * (x[:, span] == np.arange(size)) for span, size in self._columns("category")
+        ]
         for span, _ in self._columns("bag"):
             weighted = np.arcsinh(x[:, span]) * state["rarity"][span]
             parts.append(BAG_LENGTH * weighted / np.maximum(np.linalg.norm(weighted, axis=1, keepdims=True), 1e-9))

@@ -1,0 +1,55 @@
+"""Trials as lessons in memory, and lessons as proposals again."""
+
+from dataclasses import dataclass
+
+from relforge.agents.roles import Trial
+from relforge.features.feature import Feature
+from relforge.features.rewrite import base_tables, parse
+from relforge.memory import Lesson, Memory
+from relforge.tools.workbench import Workbench
+
+RECALLED_FEATURES = 12
+
+
+@dataclass(frozen=True)
+class Notebook:
+    """One run's use of a memory."""
+
+    memory: Memory
+    bench: Workbench
+    run: str
+
+    def record(self, trials: list[Trial]) -> None:
+        self.memory.add(self._lesson(trial) for trial in trials if trial.outcome not in ("duplicate", "passed over"))
+
+    def note(self, key: str, text: str) -> None:
+        """Keep advice that is not about one trial. `key` is unique in the run."""
+        task, share = self.bench.task.sentence, self.bench.settings.share
+        self.memory.add([Lesson(id=f"{self.run}:{key}", text=text, run=self.run, task=task, share=share, kept=False)])
+
+    def recall(self, query: str, limit: int, kept: bool | None = None) -> list[Lesson]:
+        return self.memory.recall(query, self.bench.settings.share, limit, kept)
+
+    def proven_features(self) -> list[Feature]:
+        """Features that a model or a user wrote in earlier runs, which were kept and which fit this task."""
+        query = " ".join([self.bench.task.sentence, *self.bench.timeline.tables])
+        lessons = self.recall(query, 10 * RECALLED_FEATURES, kept=True) if self.bench.settings.memory_dir else []
+        stored = [lesson.feature for lesson in lessons if lesson.feature and lesson.run != self.run]
+        features = [Feature.model_validate(fields | {"origin": "model"}) for fields in stored]
+        return [feature for feature in features if not self.bench.refusal(feature)][:RECALLED_FEATURES]
+
+    def _lesson(self, trial: Trial) -> Lesson:
+        feature, share = trial.feature, self.bench.settings.share
+        written = feature.origin != "library" and trial.outcome != "failed"
+        return Lesson(
+            id=f"{self.run}:{feature.id}",
+            text=trial.sentence,
+            run=self.run,
+            task=self.bench.task.sentence,
+            tables=sorted({table.name for table in base_tables(parse(feature.sql))}) if written else [],
+            # A user may have typed cells into a query.
+            share="rows" if feature.origin == "user" else share,
+            kept=trial.outcome == "kept",
+            gain=trial.effect.gain if trial.effect else None,
+            feature=feature.model_dump(include={"name", "sql", "reason", "kind"}) if written else None,
+        )

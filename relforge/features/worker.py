@@ -1,0 +1,127 @@
+"""Run untrusted SQL in a process that can be killed, under caps on time and memory.
+
+DuckDB's own memory limit and interrupt do not reach inside a scalar function, so only the operating system can enforce them.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from typing import Any, BinaryIO, cast
+
+import duckdb
+import pandas as pd
+import pyarrow as pa
+
+from relforge.database.engine import Engine
+from relforge.database.sql import literal
+from relforge.database.visibility import NEVER, Timeline
+from relforge.errors import QueryError, QueryRefused
+from relforge.features.compute import Computer, Outcome
+from relforge.features.feature import Feature
+from relforge.features.rewrite import apply_visibility, parse
+
+# What the interpreter and its libraries take, besides the query.
+OVERHEAD_GB = 1.5
+
+
+class Worker:
+    """Starts at the first query, and again after one that had to be killed. Queries must have passed the guard."""
+
+    def __init__(self, timeline: Timeline, rows: pd.DataFrame, seconds: float, gigabytes: float) -> None:
+        self._setup = (timeline.engine.database, timeline.visibility, rows, gigabytes)
+        self._seconds, self._gigabytes = seconds, gigabytes
+        self._process: subprocess.Popen[bytes] | None = None
+        self._lock = threading.Lock()
+
+    def compute(self, feature: Feature, deadline: float = float("inf")) -> Outcome:
+        return cast(Outcome, self._ask(feature, deadline))
+
+    def query(self, sql: str, as_of: Any, limit: int) -> pa.Table | QueryError:
+        """Up to `limit` rows of a query on the database as it stood at `as_of`."""
+        return self._ask((sql, literal(as_of) if as_of else NEVER, limit), float("inf"))
+
+    def close(self) -> None:
+        if process := self._process:
+            self._process = None
+            process.kill()
+            with suppress(OSError):
+                process.communicate()
+
+    def _ask(self, request: object, deadline: float) -> Any:
+        with self._lock:
+            if not self._process:
+                command = [sys.executable, "-P", "-m", __name__]
+                environment = {k: v for k, v in os.environ.items() if not k.endswith("_API_KEY")}
+                pipe, quiet = subprocess.PIPE, subprocess.DEVNULL
+                self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=quiet, env=environment)
+                self._exchange(self._setup)
+            seconds = max(0.0, min(self._seconds, deadline - time.monotonic()))
+            timer = threading.Timer(seconds, self._process.kill)
+            timer.start()
+            try:
+                return self._exchange(request)
+            except (EOFError, OSError, pickle.UnpicklingError):
+                self.close()
+                if timer.finished.is_set():
+                    return QueryRefused(
+                        f"The query was stopped after {self._seconds:g} s. Tie each table to the entity, and narrow its window."
+                    )
+                return _out_of_memory(self._gigabytes)
+            except BaseException:
+                self.close()
+                raise
+            finally:
+                timer.cancel()
+
+    def _exchange(self, request: object) -> Any:
+        assert self._process and self._process.stdin and self._process.stdout
+        pickle.dump(request, self._process.stdin)
+        self._process.stdin.flush()
+        return pickle.load(self._process.stdout)
+
+
+def _out_of_memory(gigabytes: float) -> QueryRefused:
+    return QueryRefused(f"The query needs more than {gigabytes:g} GB of memory. Aggregate before joining.")
+
+
+def _serve(requests: BinaryIO, replies: BinaryIO) -> None:
+    database, visibility, rows, gigabytes = pickle.load(requests)
+    timeline = Timeline(Engine(database, f"{0.8 * gigabytes}GB"), visibility)
+    computer = Computer(timeline, rows)
+    if sys.platform == "linux":
+        import resource
+
+        # Each thread's stack counts as data too.
+        cap = int((gigabytes + OVERHEAD_GB + 0.05 * (os.cpu_count() or 1)) * 2**30)
+        resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
+    reply: Any = None
+    while True:
+        pickle.dump(reply, replies)
+        replies.flush()
+        request = pickle.load(requests)
+        try:
+            if isinstance(request, Feature):
+                reply = computer.compute([request])[request.id]
+            else:
+                sql, moment, limit = request
+                visible = apply_visibility(parse(sql), timeline, moment, moment, context=None)
+                reply = timeline.engine.arrow(f"SELECT * FROM ({visible}) LIMIT {limit}")
+        except duckdb.Error as error:
+            reply = QueryError(str(error))
+        if isinstance(reply, QueryError) and str(reply).startswith("Out of Memory"):
+            reply = _out_of_memory(gigabytes)
+
+
+def _die_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_die_with, args=(os.getppid(),), daemon=True).start()
+    _serve(sys.stdin.buffer, sys.stdout.buffer)

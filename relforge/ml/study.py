@@ -1,0 +1,78 @@
+"""The rows that a search learns from. Test labels are not among them."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+import numpy as np
+import pandas as pd
+
+from relforge.features.rows import SNAPSHOT
+from relforge.ml.folds import Fold, forward_folds, random_folds
+from relforge.ml.target import Target
+from relforge.tasks.examples import CUTOFF, Examples
+
+SEARCH_ROWS = 50_000
+VALIDATION_SHARE = 0.25
+STALE_COPIES = 3
+YEAR = timedelta(days=365.2425)
+
+
+@dataclass(frozen=True)
+class Study:
+    """The search works on `rows`, a sample of a large task. The final model also learns from `other_rows`.
+
+    `folds` lie within the training rows, so that `validation`, the task's own split, stays an honest estimate.
+    """
+
+    target: Target
+    rows: pd.DataFrame
+    labels: np.ndarray
+    folds: list[Fold]
+    validation: Fold
+    other_rows: pd.DataFrame
+    other_labels: np.ndarray
+
+    @classmethod
+    def of(cls, examples: Examples, seed: int, size: int = SEARCH_ROWS) -> "Study":
+        random = np.random.default_rng(seed)
+        rows, source = _as_stale_as_test(examples, np.flatnonzero(examples.split != "test"), random, size)
+        labels, is_val = examples.labels[source], examples.split[source] == "val"
+        chosen = np.ones(len(rows), bool)
+        if len(rows) > 1.2 * size:
+            kept_val = min(is_val.sum(), int(VALIDATION_SHARE * size))
+            chosen[random.permutation(np.flatnonzero(is_val))[kept_val:]] = False
+            chosen[random.permutation(np.flatnonzero(~is_val))[size - kept_val :]] = False
+        sample = rows[chosen].reset_index(drop=True)
+        validation = Fold(np.flatnonzero(~is_val[chosen]), np.flatnonzero(is_val[chosen]))
+        folds = []
+        if examples.split_by_time:
+            folds = forward_folds(validation.train, sample[CUTOFF].to_numpy(), examples.horizon)
+        if not folds:
+            entities = sample.groupby([c for c in sample if c not in (CUTOFF, SNAPSHOT)]).ngroup().to_numpy()
+            folds = random_folds(validation.train, entities, labels[chosen], seed)
+        target = Target(type=examples.type, metric=examples.metric, classes=len(examples.classes))
+        others = random.permutation(np.flatnonzero(~chosen))  # so that any first part of them is a fair sample
+        return cls(target, sample, labels[chosen], folds, validation, rows.iloc[others], labels[others])
+
+
+def _as_stale_as_test(
+    examples: Examples, positions: np.ndarray, random: np.random.Generator, size: int
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """Under `freeze`, test rows see an old database. Training rows get snapshots as old, or the model would trust
+    recent events that it will never have. Returns the rows, and the example that each comes from."""
+    rows, freeze = examples.rows.iloc[positions], examples.visibility.freeze
+    ages = (examples.rows[CUTOFF][examples.split == "test"] - freeze).to_numpy() if freeze else np.zeros(0, "m8[us]")
+    if not freeze or not (ages > np.timedelta64(0)).any():
+        return rows.reset_index(drop=True), positions
+    copies = int(np.clip(size // len(rows), 1, STALE_COPIES))
+    cutoffs, which = np.unique(rows[CUTOFF].to_numpy(), return_inverse=True)
+    # Each copy draws from its own part of the ages, so that together they cover them.
+    shares = (np.arange(copies)[:, None] + random.random((copies, len(cutoffs)))) / copies
+    snapshots = cutoffs - np.sort(ages).clip(np.timedelta64(0))[(shares * len(ages)).astype(int)]
+    if ages.max() > np.timedelta64(YEAR):
+        # The nearest anniversary of the freeze is at the same point of the seasons.
+        years = np.round((np.datetime64(freeze) - snapshots) / np.timedelta64(YEAR))
+        years = np.maximum(years, np.ceil((np.datetime64(freeze) - cutoffs) / np.timedelta64(YEAR)))
+        snapshots = np.datetime64(freeze) - years * np.timedelta64(YEAR)
+    stale = pd.concat([rows.assign(**{SNAPSHOT: copy[which]}) for copy in snapshots], ignore_index=True)
+    return stale, np.tile(positions, copies)

@@ -1,0 +1,145 @@
+"""From the search's kept features to the final model. Nothing here reads a test label."""
+
+import time
+from contextlib import closing
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from relforge.features.compute import Computer, require
+from relforge.features.edit import narrow
+from relforge.features.feature import LABELS, Feature
+from relforge.features.library.drafting import slug
+from relforge.features.values import Column
+from relforge.features.worker import Worker
+from relforge.ml import training
+from relforge.ml.encoding import Code, matrix
+from relforge.ml.learners import Recipe
+from relforge.ml.model import Model
+from relforge.ml.training import Design
+from relforge.runs.records import KeptColumn, KeptFeatures
+from relforge.tools.workbench import WORKER_GB, Steps, Workbench
+
+# The shares of a time budget by which each stage ends.
+PRUNING_ENDS, DESIGN_ENDS, COMPUTING_ENDS, FITTING_ENDS = 0.58, 0.68, 0.78, 0.9
+ROWS_AT_ONCE = 250_000
+MATRIX_MEMORY_SHARE = 0.15
+
+
+@dataclass(frozen=True)
+class Final:
+    features: KeptFeatures
+    design: Design
+    model: Model
+    training_labels: pd.DataFrame | None
+    """What the features read as `training_labels`, if any does."""
+    test_matrix: np.ndarray
+
+
+def fit_final(bench: Workbench, steps: Steps, test_rows: pd.DataFrame, plain: bool = False) -> Final:
+    """Prune, choose the blend and refit on train and validation. `plain` is one LightGBM on every column."""
+    plan = _plain_design(bench, steps) if plain or bench.settings.preset == "paper" else _design(bench, steps)
+    study, codes = bench.study, bench.validator.codes(plan.names)
+    kept, names = _name(bench, steps, [code.name for code in codes], plan.evaluation.shares)
+    public = [code.model_copy(update={"name": names[code.name]}) for code in codes]
+    others = study.other_rows.iloc[: _affordable_rows(bench, steps, codes, len(test_rows))]
+    labels = np.concatenate([study.labels, study.other_labels[: len(others)]])
+    known, remaining = None, [others, test_rows]
+    if any(LABELS in feature.sql for feature in kept.queries):
+        # Features now read the validation labels too, so every row's values change.
+        known = bench.training_labels(pd.concat([study.rows, others]), labels)
+        remaining.insert(0, study.rows)
+    reused = [] if known is not None else [matrix(codes, bench.validator.columns, np.arange(len(study.rows)))]
+    x = _extend(bench, reused, kept.queries, public, remaining, known)
+    model = training.refit(plan, public, x[: len(labels)], labels, bench.budget.at(FITTING_ENDS))
+    return Final(kept, plan, model, known, x[len(labels) :])
+
+
+def _design(bench: Workbench, steps: Steps) -> Design:
+    study, seed, searched = bench.study, bench.settings.seed, bench.evaluate(steps)
+    folds = [*study.folds, study.validation]
+    # The validation fold ranks columns by what the other folds found, all of which lie in its training rows.
+    ranking = replace(searched, importance=[*searched.importance, searched.shares])
+    pruned = training.prune(bench.validator, folds, ranking, seed, bench.budget.at(PRUNING_ENDS))
+    recipes = training.recipes_for(study.target, study.labels, seed)
+    return training.design(bench.validator, folds, pruned, recipes, bench.budget.at(DESIGN_ENDS))
+
+
+def _plain_design(bench: Workbench, steps: Steps) -> Design:
+    names, fold = bench.columns([feature for step in steps for feature in step]), bench.study.validation
+    return training.single(
+        bench.validator,
+        fold,
+        names,
+        bench.recipe if bench.settings.preset == "paper" else Recipe(variant="quick", seed=bench.settings.seed),
+    )
+
+
+def _name(
+    bench: Workbench, steps: Steps, ids: list[str], shares: dict[str, float]
+) -> tuple[KeptFeatures, dict[str, str]]:
+    """The queries cut down to the kept columns, under distinct names; and those names by column id."""
+    features = {feature.id: feature for step in steps for feature in step}
+    taken = {name.lower() for name in (*bench.timeline.entity_key, "cutoff", "prediction")}
+    names, columns = {}, []
+    renamed: dict[str, dict[str, str]] = {}
+    for name in sorted(ids, key=lambda name: -shares.get(name, 0)):
+        key, _, column = name.partition(":")
+        feature = features[key]
+        names[name] = next(
+            n for n in (slug(column), *(slug(f"{column} {i}") for i in range(2, 10_000))) if n not in taken
+        )
+        taken.add(names[name])
+        renamed.setdefault(key, {})[column] = names[name]
+        meaning = feature.meanings.get(column) or (feature.reason if feature.origin != "library" else "") or column
+        columns.append(KeptColumn(name=names[name], meaning=meaning, importance=shares.get(name, 0)))
+    return KeptFeatures(
+        queries=[narrow(features[key], mapping) for key, mapping in renamed.items()], columns=columns
+    ), names
+
+
+def _affordable_rows(bench: Workbench, steps: Steps, codes: list[Code], test_rows: int) -> int:
+    """How many rows beyond the search's sample fit in the time budget and the memory limit."""
+    used = {code.name.partition(":")[0] for code in codes}
+    seconds_a_row = sum(bench.computer.seconds.get(key, 0) for key in used) / len(bench.study.rows)
+    rows = bench.budget.left_until(COMPUTING_ENDS) / (0.4 * seconds_a_row + 5e-6)
+    if bench.settings.memory_limit:
+        cells = MATRIX_MEMORY_SHARE * bench.settings.memory_limit * 2**30 / 4
+        rows = min(rows, cells / max(1, sum(code.width for code in codes)) - len(bench.study.rows))
+    return int(np.clip(rows - test_rows, 0, len(bench.study.other_rows)))
+
+
+def _extend(
+    bench: Workbench,
+    matrices: list[np.ndarray],
+    queries: list[Feature],
+    codes: list[Code],
+    frames: list[pd.DataFrame],
+    labels: pd.DataFrame | None,
+) -> np.ndarray:
+    """`matrices`, followed by the encoded features of the rows in `frames`."""
+    rows, done = pd.concat(frames, ignore_index=True), sum(map(len, matrices))
+    x = np.empty((done + len(rows), sum(code.width for code in codes)), np.float32)
+    x[:done] = np.concatenate([x[:0], *matrices])
+    # Rows of one entity go together, so that each batch reads its own part of the events.
+    order = rows.sort_values(bench.timeline.entity_key, kind="stable").index.to_numpy()
+    for part in np.array_split(order, len(rows) // ROWS_AT_ONCE + 1) if codes else ():
+        began = time.monotonic()
+        columns = _compute(bench, queries, rows.iloc[part], labels)
+        bench.feature_seconds += time.monotonic() - began
+        bench.feature_values += len(part) * len(codes)
+        x[done + part] = matrix(codes, columns, np.arange(len(part)))
+    return x
+
+
+def _compute(
+    bench: Workbench, queries: list[Feature], rows: pd.DataFrame, labels: pd.DataFrame | None
+) -> dict[str, Column]:
+    with Computer(bench.timeline, rows, labels) as computer:
+        outcomes = computer.compute(feature for feature in queries if feature.origin == "library")
+    growth = 4 * max(1, len(rows) / len(bench.study.rows))
+    gigabytes = bench.settings.memory_limit or 2 * WORKER_GB
+    with closing(Worker(bench.timeline, rows, growth * bench.settings.query_timeout, gigabytes)) as worker:
+        outcomes |= {feature.id: worker.compute(feature) for feature in queries if feature.origin != "library"}
+    return require(queries, outcomes)

@@ -1,0 +1,100 @@
+"""End a search: fit the final model, score the test rows once, and write the run's folder."""
+
+import numpy as np
+import pandas as pd
+
+from relforge.features.edit import pretty
+from relforge.features.rows import SNAPSHOT
+from relforge.graph.state import Event, kept_steps
+from relforge.ml import metrics
+from relforge.runs import records
+from relforge.runs.final import Final, fit_final
+from relforge.runs.records import KeptFeatures, Result, Seconds, Usage
+from relforge.runs.report import write_report
+from relforge.runs.run import Run, prediction_column
+from relforge.runs.search import Search
+
+SQL_HEADER = """\
+-- Each query gives the values for one row to predict, and reads as if the database stood at that row's cutoff.
+-- `entity` is the row and $cutoff its cutoff; $as_of is the same moment, or the freeze if that is earlier.
+-- Relforge hides later rows and values from every table. `relforge export` writes SQL that does so by itself.
+"""
+
+
+def finish(search: Search) -> Run:
+    bench, examples, state, folder = search.bench, search.examples, search.state, search.folder
+    steps, is_test = kept_steps(state), examples.split == "test"
+    test_rows = examples.rows[is_test].reset_index(drop=True)
+    search.report(Event(0, "final", f"{state['stopped'] or 'stopped early'}; pruning and fitting the final model"))
+    baseline = fit_final(bench, steps[:1], test_rows, plain=True)
+    final = fit_final(bench, steps, test_rows)
+
+    (folder / records.RESULT).unlink(missing_ok=True)
+    final.model.save(folder / records.MODEL)
+    records.write(folder / records.FEATURES, final.features)
+    records.write_text(folder / "features.sql", readable_sql(final.features))
+    if final.training_labels is not None:
+        final.training_labels.to_parquet(folder / records.LABELS, index=False)
+    predictions = final.model.predict(final.test_matrix)
+    column = prediction_column(final.model.card, predictions, examples.classes)
+    test_rows.assign(prediction=column).to_parquet(folder / "predictions.parquet", index=False)
+    _validation_rows(search, final).to_parquet(folder / "validation.parquet", index=False)
+
+    labels, decided = examples.labels[is_test], final.model.card.blend.decisions(predictions)
+    plain = baseline.model.card.blend.decisions(baseline.model.predict(baseline.test_matrix))
+    ledger, fold_scores = search.ledger, final.design.fold_scores
+    result = Result(
+        type=examples.type,
+        metric=examples.metric,
+        val=fold_scores[-1],
+        test=metrics.score(examples.metric, labels, decided),
+        test_interval=metrics.interval(examples.metric, labels, decided),
+        fold_scores=list(fold_scores),
+        baseline_val=baseline.design.fold_scores[-1],
+        baseline_test=metrics.score(examples.metric, labels, plain),
+        round_scores=state["scores"],
+        stopped=state["stopped"] or "stopped early",
+        blend=final.model.card.blend.weights,
+        rows={part: int((examples.split == part).sum()) for part in ("train", "val", "test")},
+        features=len(final.features.columns),
+        feature_values=bench.feature_values,
+        seconds=Seconds(total=search.budget.elapsed, features=bench.feature_seconds),
+        llm=Usage(
+            model=search.settings.llm,
+            calls=ledger.calls,
+            input_tokens=ledger.input_tokens,
+            output_tokens=ledger.output_tokens,
+            replies=ledger.source,
+        ),
+        notices=search.notices,
+        left_out=examples.left_out,
+    )
+    run = Run(folder, search.manifest, Result.model_validate_json(result.model_dump_json()), final.features)
+    write_report(run)
+    records.write(folder / records.RESULT, run.result)
+    return run
+
+
+def readable_sql(features: KeptFeatures) -> str:
+    meanings = {column.name: column for column in features.columns}
+    parts = [SQL_HEADER]
+    for feature in features.queries:
+        notes = [f"{feature.name} ({feature.origin}): {feature.reason}"]
+        notes += [
+            f"  {name}: {meanings[name].meaning} ({meanings[name].importance:.1%})"
+            for name in feature.meanings
+            if name in meanings
+        ]
+        # One line each, whatever the text holds, so that none of it can leave its comment.
+        parts.append("".join(f"-- {' '.join(note.splitlines())}\n" for note in notes) + f"{pretty(feature.sql)};\n")
+    return "\n".join(parts)
+
+
+def _validation_rows(search: Search, final: Final) -> pd.DataFrame:
+    """The validation rows with their labels, and predictions from before the model was refitted on them."""
+    study, classes = search.bench.study, search.examples.classes
+    rows = study.validation.holdout
+    predictions = study.target.predictions(final.design.evaluation.raw[-1])
+    labels = np.asarray(classes)[study.labels[rows]] if study.target.type == "multiclass" else study.labels[rows]
+    frame = study.rows.iloc[rows].drop(columns=SNAPSHOT, errors="ignore")
+    return frame.assign(label=labels, prediction=prediction_column(final.model.card, predictions, classes))

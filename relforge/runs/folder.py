@@ -1,0 +1,91 @@
+"""Claim a folder for a new run, or check that it holds the run to resume."""
+
+import uuid
+from pathlib import Path
+
+import pandas as pd
+import xxhash
+import yaml
+
+from relforge.database.engine import Engine
+from relforge.database.schema_file import write_schema
+from relforge.database.sql import quote
+from relforge.errors import InputError
+from relforge.runs import records
+from relforge.runs.records import MANIFEST, Manifest
+from relforge.settings import Settings
+from relforge.tasks.examples import Examples
+
+# These bound a run's cost without changing what it asks, so a resumed run may have others.
+ADJUSTABLE = {"time_budget", "token_budget", "llm_timeout", "memory_limit", "query_timeout"}
+
+
+def check_free(folder: Path, resume: bool) -> None:
+    """Refuse a folder that holds anything, unless it is a run to resume."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Give --out the name of a new folder.")
+    is_run = (folder / MANIFEST).exists()
+    if (
+        folder.exists()
+        and any(not path.name.startswith(f".{MANIFEST}") for path in folder.iterdir())
+        and not (resume and is_run)
+    ):
+        remedy = "Add --resume to continue that run, or choose another --out." if is_run else "Choose another --out."
+        raise InputError(f"{folder} is not empty, and Relforge does not overwrite it. {remedy}")
+
+
+def claim(folder: Path, engine: Engine, examples: Examples, settings: Settings) -> Manifest:
+    manifest = Manifest(
+        id=uuid.uuid4().hex[:12],
+        source=engine.database.name,
+        task=examples.task,
+        database=engine.database.schema,
+        types=engine.types,
+        visibility=examples.visibility,
+        classes=examples.classes,
+        settings=settings,
+        fingerprints=_fingerprints(engine, examples),
+    )
+    if (folder / MANIFEST).exists():
+        stored = records.read(folder / MANIFEST, Manifest)
+        if change := _first_change(stored, manifest):
+            raise InputError(
+                f"Cannot resume {folder}: {change} changed since it began. Undo that, or choose another --out."
+            )
+        return stored
+    folder.mkdir(parents=True, exist_ok=True)
+    records.write(folder / MANIFEST, manifest)
+    write_schema(manifest.database, folder / "schema.yaml")
+    task = examples.task.model_dump(mode="json", exclude_defaults=True)
+    records.write_text(folder / "task.yaml", yaml.safe_dump(task, sort_keys=False, allow_unicode=True))
+    return manifest
+
+
+def _fingerprints(engine: Engine, examples: Examples) -> dict[str, str]:
+    """None of them depends on the order of a table's rows, or on a test label."""
+    prints = {
+        f"the table {table}": str(
+            engine.value(f"SELECT sum(hash({', '.join(map(quote, columns))})) FROM raw.{quote(table)}")
+        )
+        for table, columns in engine.types.items()
+    }
+    labelled = examples.rows.assign(_split=examples.split, _label=examples.labels * (examples.split != "test"))
+    return prints | {
+        "the labelled rows": xxhash.xxh3_64_hexdigest(pd.util.hash_pandas_object(labelled).to_numpy().tobytes())
+    }
+
+
+def _first_change(stored: Manifest, current: Manifest) -> str | None:
+    def facts(manifest: Manifest) -> dict[str, object]:
+        # Paths may differ after a move; the fingerprints cover what they point to.
+        task = manifest.task.model_dump(exclude={"labels", "source"})
+        settings = manifest.settings.model_dump(exclude=ADJUSTABLE)
+        return (
+            {f"the task's `{name}`": value for name, value in task.items()}
+            | {f"the setting `{name}`": value for name, value in settings.items()}
+            | {"the schema": manifest.database}
+            | manifest.fingerprints
+        )
+
+    before, now = facts(stored), facts(current)
+    return next((name for name in before | now if before.get(name) != now.get(name)), None)

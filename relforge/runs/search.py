@@ -1,0 +1,123 @@
+"""A search in progress. It can be stopped, resumed, steered and finished."""
+
+import sqlite3
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, closing
+from pathlib import Path
+from typing import Any, cast
+
+from filelock import FileLock, Timeout
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.sqlite import SqliteSaver
+
+from relforge.agents.builtin import BuiltinAgents
+from relforge.agents.lessons import Notebook
+from relforge.agents.roles import Agents, Trial
+from relforge.budget import Budget
+from relforge.database.database import Database
+from relforge.database.engine import Engine
+from relforge.database.visibility import Timeline
+from relforge.errors import InputError
+from relforge.graph.loop import build, initial_state
+from relforge.graph.state import Context, Event, State
+from relforge.llm import BudgetSpent, Ledger
+from relforge.memory import Memory
+from relforge.runs import records
+from relforge.runs.folder import check_free, claim
+from relforge.settings import Settings
+from relforge.tasks.prepare import prepare
+from relforge.tasks.task import Task
+from relforge.tools.workbench import Workbench
+
+THREAD = RunnableConfig(configurable={"thread_id": "search"}, recursion_limit=10_000, max_concurrency=16)
+ENGINE_MEMORY_SHARE = 0.4
+
+
+class Search(AbstractContextManager["Search"]):
+    """Checks the task and the settings before it touches `folder` or calls a model."""
+
+    def __init__(
+        self,
+        database: Database,
+        task: Task,
+        folder: Path,
+        settings: Settings,
+        resume: bool = False,
+        progress: Callable[[Event], None] | None = None,
+        budget: Budget | None = None,
+    ) -> None:
+        self.folder, self.settings, self.budget = folder, settings, budget or Budget(settings.time_budget)
+        self.report = progress or (lambda event: None)
+        check_free(folder, resume)
+        with ExitStack() as stack:
+            limit = settings.memory_limit and f"{ENGINE_MEMORY_SHARE * settings.memory_limit:.2f}GB"
+            engine = stack.enter_context(closing(Engine(database, limit or None)))
+            self.examples = prepare(engine, task, settings.seed)
+            self.notices = [*database.notices, *self.examples.notices]
+            for notice in self.notices:
+                self.report(Event(0, "notice", notice))
+            timeline = Timeline(engine, self.examples.visibility)
+            self.bench = stack.enter_context(closing(Workbench(timeline, self.examples, settings, self.budget)))
+            replay = settings.replay and settings.replay / records.EXCHANGES
+            self.ledger = Ledger(folder / records.EXCHANGES, settings.token_budget, replay)
+            models = self._connect_models()
+            self.manifest = claim(folder, engine, self.examples, settings)
+            try:
+                stack.enter_context(FileLock(folder / ".lock", timeout=0, thread_local=False))
+            except Timeout:
+                raise InputError(f"Another process is running in {folder}. Wait for it, or stop it.") from None
+            notebook = Notebook(Memory(settings.memory_dir or folder / "memory"), self.bench, self.manifest.id)
+            self._context = Context(self.bench, self._teams(models, notebook), self.report)
+            checkpoints = stack.enter_context(
+                closing(sqlite3.connect(folder / "checkpoints.sqlite", check_same_thread=False))
+            )
+            self._graph = build(SqliteSaver(checkpoints), settings.instances)
+            self._resources = stack.pop_all()
+
+    def __exit__(self, *_: object) -> None:
+        self._resources.close()
+
+    @property
+    def state(self) -> State:
+        try:
+            stored = self._graph.get_state(THREAD).values
+        except sqlite3.DatabaseError:
+            path = self.folder / "checkpoints.sqlite"
+            raise InputError(
+                f"{path} is damaged. Delete it and resume: recorded model replies are used again."
+            ) from None
+        return cast(State, initial_state(self.settings.rounds) | stored)
+
+    def run(self) -> None:
+        """Go on from the last checkpoint until the loop ends."""
+        state = self.state
+        if self._graph.get_state(THREAD).next:
+            self._invoke(None)
+        elif not state["stopped"]:
+            self._invoke(state)
+
+    def _invoke(self, update: Any) -> None:
+        try:
+            self._graph.invoke(update, THREAD, context=self._context, durability="sync")
+        except BudgetSpent:
+            self._graph.update_state(THREAD, {"stopped": "the token budget ended"}, as_node="give_feedback")
+        finally:
+            lines = (Trial(**trial).model_dump_json() + "\n" for trial in self.state["trials"])
+            records.write_text(self.folder / records.TRIALS, "".join(lines))
+
+    def _connect_models(self) -> Any:
+        if not self.settings.llm:
+            self.report(Event(0, "notice", "No model is named (--llm), so the built-in agents do the search."))
+            return None
+        from relforge.agents.backed import Models
+
+        return Models(self.settings, self.ledger)
+
+    def _teams(self, models: Any, notebook: Notebook) -> list[Agents]:
+        builtin = BuiltinAgents(self.bench, notebook)
+        if not models:
+            return [builtin]
+        from relforge.agents.backed import ModelAgents
+
+        backed = ModelAgents(self.bench, notebook, models)
+        return [backed] if self.settings.preset == "paper" else [builtin, backed]

@@ -1,0 +1,181 @@
+"""What the agents work with: the visible database, the search rows, and cached features and evaluations."""
+
+import threading
+import time
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from relforge.budget import Budget
+from relforge.database.profile import profile
+from relforge.database.visibility import Timeline
+from relforge.errors import QueryError, QueryRefused
+from relforge.features import guard
+from relforge.features.compute import Computer, Outcome
+from relforge.features.feature import Feature
+from relforge.features.library.catalog import Catalog
+from relforge.features.library.library import Library, Payoff
+from relforge.features.rows import SNAPSHOT
+from relforge.features.values import fingerprint, varies
+from relforge.features.worker import Worker
+from relforge.ml.learners import Recipe
+from relforge.ml.study import SEARCH_ROWS, Study
+from relforge.ml.validation import Evaluation, Validator
+from relforge.settings import Settings
+from relforge.tasks.examples import CUTOFF, Examples
+
+Steps = Sequence[Sequence[Feature]]
+"""The kept features, in the batches in which they were accepted."""
+
+WORKING_SET = 160
+"""How many of the earlier columns, the most important, are fitted again beside a new batch."""
+SEARCH_ENDS = 0.5
+"""The share of a time budget after which the search stops."""
+ROWS_A_SECOND = 1500
+WORKER_GB = 4
+
+
+def column_id(feature: Feature, column: str) -> str:
+    return f"{feature.id}:{column}"
+
+
+class Workbench:
+    """Holds no test label. Safe to call from the generators' threads."""
+
+    def __init__(self, timeline: Timeline, examples: Examples, settings: Settings, budget: Budget) -> None:
+        self.timeline, self.settings, self.budget = timeline, settings, budget
+        self.task, self.as_of, self.horizon, self.classes = (
+            examples.task,
+            examples.as_of,
+            examples.horizon,
+            examples.classes,
+        )
+        self.study = study = Study.of(
+            examples, settings.seed, int(min(SEARCH_ROWS, ROWS_A_SECOND * (settings.time_budget or np.inf) + 1000))
+        )
+        self.profiles = profile(timeline, self.as_of)
+        cutoffs = (
+            len(study.rows[[c for c in (CUTOFF, SNAPSHOT) if c in study.rows]].drop_duplicates())
+            * timeline.visibility.timed
+        )
+        self.library = Library(
+            Catalog(
+                timeline,
+                self.profiles,
+                self.as_of,
+                self.horizon,
+                len(study.rows),
+                cutoffs,
+                examples.type,
+                self.classes,
+                examples.history,
+            )
+        )
+        self.validator = Validator(study.target, study.labels, study.validation.train)
+        is_paper = settings.preset == "paper"
+        self.folds = [study.validation] if is_paper else study.folds
+        self.recipe = Recipe(variant="paper" if is_paper else "quick", seed=settings.seed)
+        self.worker = Worker(
+            timeline, study.rows, settings.query_timeout, min(WORKER_GB, settings.memory_limit or np.inf)
+        )
+        self.feature_seconds = 0.0
+        self.feature_values = 0
+        self._outcomes: dict[str, Outcome] = {}
+        self._fingerprints: dict[str, bytes] = {}
+        self._evaluations: dict[tuple[tuple[str, ...], ...], Evaluation] = {}
+        self._lock = threading.RLock()
+
+    @cached_property
+    def computer(self) -> Computer:
+        training = self.study.validation.train
+        return Computer(
+            self.timeline,
+            self.study.rows,
+            self.training_labels(self.study.rows.iloc[training], self.study.labels[training]),
+        )
+
+    def training_labels(self, rows: pd.DataFrame, labels: np.ndarray) -> pd.DataFrame | None:
+        """The labels that features may read: none in a task with time."""
+        if self.timeline.visibility.timed:
+            return None
+        return rows.assign(label=pd.Series(self.classes).to_numpy()[labels] if self.classes else labels)
+
+    def compute(self, features: Sequence[Feature], deadline: float = np.inf) -> dict[str, Outcome]:
+        """Values for the search rows, or an error, by feature id. Only the library's SQL is trusted."""
+        with self._lock:
+            began, new = time.monotonic(), {f.id: f for f in features if f.id not in self._outcomes}
+            outcomes = (
+                self.computer.compute([f for f in new.values() if f.origin == "library"], deadline) if new else {}
+            )
+            for feature in (f for f in new.values() if f.origin != "library" and time.monotonic() < deadline):
+                outcomes[feature.id] = self.refusal(feature) or self.worker.compute(feature, deadline)
+            self.feature_seconds += time.monotonic() - began
+            distinct = len(set(self._fingerprints.values()))
+            for key, outcome in outcomes.items():
+                self._register(new[key], outcome)
+            self.feature_values += len(self.study.rows) * (len(set(self._fingerprints.values())) - distinct)
+            late = QueryRefused("The time budget ended before it was computed.")
+            return {feature.id: self._outcomes.get(feature.id, late) for feature in features}
+
+    def refusal(self, feature: Feature) -> QueryRefused | None:
+        try:
+            guard.check(feature.sql, self.timeline, self.profiles)
+        except QueryRefused as refusal:
+            return refusal
+        return None
+
+    def columns(self, features: Sequence[Feature]) -> list[str]:
+        """The ids of the features' columns, without those that are constant or repeat an earlier one."""
+        outcomes, first = self.compute(features), {}
+        for feature in features:
+            names = [] if isinstance(outcome := outcomes[feature.id], QueryError) else list(outcome)
+            for name in (column_id(feature, column) for column in names):
+                if name in self._fingerprints:
+                    first.setdefault(self._fingerprints[name], name)
+        return list(first.values())
+
+    def new_columns(self, steps: Steps, features: Sequence[Feature]) -> list[str]:
+        kept = [feature for step in steps for feature in step]
+        return self.columns([*kept, *features])[len(self.columns(kept)) :]
+
+    def evaluate(self, steps: Steps) -> Evaluation:
+        """The folds' verdict on the kept features. It depends on `steps` alone, so a resumed run finds it again."""
+        with self._lock:
+            earlier = self.evaluate(steps[:-1]).best(WORKING_SET) if len(steps) > 1 else [[] for _ in self.folds]
+            new = self.new_columns(steps[:-1], steps[-1])
+            if len(steps) == 2 or self.settings.preset == "paper":
+                # The entity's own columns may be of use only beside others, and the paper never sets any aside.
+                earlier = [self.columns([feature for step in steps[:-1] for feature in step])] * len(self.folds)
+            names = [[*fold, *new] for fold in earlier]
+            key = tuple(map(tuple, names))
+            if key not in self._evaluations:
+                self._evaluations[key] = self.validator.evaluate(
+                    self.recipe, self.folds, names, self.budget.at(SEARCH_ENDS)
+                )
+            return self._evaluations[key]
+
+    def payoffs(self, steps: Steps) -> list[Payoff]:
+        """The kept columns that the current model uses, most important first."""
+        features = {feature.id: feature for step in steps for feature in step}
+        return [
+            Payoff(
+                features[name.partition(":")[0]],
+                name.partition(":")[2],
+                share,
+                isinstance(self.validator.columns[name], np.ndarray),
+            )
+            for name, share in self.evaluate(steps).shares.items()
+            if share > 0
+        ]
+
+    def close(self) -> None:
+        self.worker.close()
+
+    def _register(self, feature: Feature, outcome: Outcome) -> None:
+        self._outcomes[feature.id] = outcome
+        for column, values in {} if isinstance(outcome, QueryError) else outcome.items():
+            if varies(values):
+                self.validator.columns[column_id(feature, column)] = values
+                self._fingerprints[column_id(feature, column)] = fingerprint(values)
