@@ -1,19 +1,21 @@
 """From a pool of columns to a model: prune, choose a blend on the folds, and refit."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from relforge.ml import metrics
 from relforge.ml.blend import Blend, fit_blend
 from relforge.ml.encoding import Code
 from relforge.ml.folds import Fold
-from relforge.ml.learners import LEARNERS, Recipe
+from relforge.ml.learners import LEARNERS, Learner, Recipe
 from relforge.ml.model import Model, ModelCard
 from relforge.ml.target import Target
-from relforge.ml.validation import CORES, Evaluation, Validator
+from relforge.ml.validation import CORES, Evaluation, Validator, threads_each
 
 SIZES = (256, 128, 64, 32, 16, 8, 4)
 FREE = 0.001
@@ -101,13 +103,18 @@ def refit(plan: Design, codes: list[Code], x: np.ndarray, labels: np.ndarray, de
     if not codes:
         blend = blend.model_copy(update={"weights": {}, "bias": np.atleast_1d(target.constant(labels)).tolist()})
         return Model(ModelCard(target=target, codes=[], recipes=[], blend=blend), [])
-    learners = [LEARNERS[recipe.learner](recipe, target, codes, CORES) for recipe in recipes]
-    for done, learner in enumerate(learners):
+    threads, waves = threads_each(len(recipes), len(labels)), -(-len(recipes) // CORES)
+    learners = [LEARNERS[recipe.learner](recipe, target, codes, threads) for recipe in recipes]
+
+    def fit(position: int, learner: Learner) -> None:
         steps = plan.steps[learner.recipe]
         if learner.recipe.learner != "linear":
             steps = round(steps * (len(labels) / plan.trained_on) ** 0.3)  # more rows bear more trees
-        stop = time.monotonic() + (deadline - time.monotonic()) / (len(learners) - done)
+        stop = time.monotonic() + (deadline - time.monotonic()) / (waves - position // CORES)
         for _ in islice(learner.steps(x, labels, x[:0]), max(1, steps)):
             if time.monotonic() > stop:
                 break
+
+    with ThreadPoolExecutor(CORES) as pool, threadpool_limits(threads, "blas"):
+        list(pool.map(fit, range(len(learners)), learners))
     return Model(ModelCard(target=target, codes=codes, recipes=recipes, blend=blend), learners)

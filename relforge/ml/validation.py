@@ -23,6 +23,11 @@ WORTHWHILE = 3e-4
 """The share of the loss that another step must remove."""
 
 
+def threads_each(fits: int, rows: int) -> int:
+    """Threads for each of several fits that run side by side. On few rows, threads only wait for each other."""
+    return max(1, min(CORES // fits, rows // 20_000))
+
+
 @dataclass(frozen=True)
 class Evaluation:
     """Out-of-fold results. Lists have an entry for each fold."""
@@ -103,7 +108,8 @@ class Validator:
         self, recipe: Recipe, folds: list[Fold], names: list[list[str]], deadline: float = np.inf
     ) -> Evaluation:
         """`names` has the columns of each fold. All folds stop at one step, where their pooled loss is least."""
-        threads, labels = max(1, CORES // len(folds)), [self.labels[fold.holdout] for fold in folds]
+        threads = threads_each(len(folds), len(folds[0].train))
+        labels = [self.labels[fold.holdout] for fold in folds]
         learners = [LEARNERS[recipe.learner](recipe, self.target, self.codes(fold), threads) for fold in names]
         runs = [self._steps(learner, fold) for learner, fold in zip(learners, folds, strict=True)]
         latest, best, least, best_step, step = [np.zeros(0)] * len(folds), [], np.inf, 0, 0

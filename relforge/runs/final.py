@@ -3,6 +3,7 @@
 import time
 from contextlib import closing
 from dataclasses import dataclass, replace
+from itertools import count
 
 import numpy as np
 import pandas as pd
@@ -87,9 +88,8 @@ def _name(
     for name in sorted(ids, key=lambda name: -shares.get(name, 0)):
         key, _, column = name.partition(":")
         feature = features[key]
-        names[name] = next(
-            n for n in (slug(column), *(slug(f"{column} {i}") for i in range(2, 10_000))) if n not in taken
-        )
+        options = (slug(f"{column} {i}" if i > 1 else column) for i in count(1))
+        names[name] = next(option for option in options if option not in taken)
         taken.add(names[name])
         renamed.setdefault(key, {})[column] = names[name]
         meaning = feature.meanings.get(column) or (feature.reason if feature.origin != "library" else "") or column

@@ -82,7 +82,7 @@ def shop_rows(cutoffs=(MIDDLE - timedelta(days=20), MIDDLE)):
     return pd.DataFrame([(i, cutoff) for cutoff in cutoffs for i in range(40)], columns=["id", "cutoff"])
 
 
-def clinic(patients=400, wards=6):
+def clinic(patients=1000, wards=6):
     """The tables, and each patient's mean test level, which lies two hops away behind a link table."""
     random = np.random.default_rng(0)
     owner = np.repeat(np.arange(patients), random.integers(2, 5, patients))

@@ -13,7 +13,7 @@ from tests.rdl.databases import CLINIC, clinic, fit, open_timeline
 pytestmark = pytest.mark.usefixtures("extra")
 TABLES, LEVEL = clinic()
 ROWS, ILL = TABLES["patients"][["id"]], (LEVEL > 0).astype(int)
-SEEN, HELD_OUT = slice(280), slice(280, None)
+SEEN, HELD_OUT = slice(500), slice(500, None)
 
 
 @pytest.fixture(scope="module")
@@ -33,27 +33,27 @@ def test_graph_models_learn_a_two_hop_signal(timeline, model):
 
 @pytest.mark.parametrize("model", TABULAR_MODELS)
 def test_tabular_models_cannot(timeline, model):
-    assert held_out(timeline, ILL, model=model) < 0.62
+    assert held_out(timeline, ILL, model=model) < 0.6
 
 
 def test_only_the_joined_resnet_sees_a_parents_columns():
-    tables, _ = clinic(wards=200)
+    tables, _ = clinic(wards=500)
     timeline = open_timeline(tables, CLINIC, "patients")
     labels = (tables["wards"]["beds"][tables["patients"]["ward"]] > 0.5).to_numpy(int)
-    assert held_out(timeline, labels, model="resnet") < 0.62
+    assert held_out(timeline, labels, model="resnet") < 0.6
     assert held_out(timeline, labels, model="resnet-joined") > 0.95
 
 
 def test_regression_is_on_the_labels_own_scale(timeline):
     labels = 5000 + 100 * LEVEL
-    assert held_out(timeline, labels, ("regression", "mae", 0)) < 0.4 * np.abs(labels - 5000).mean()
+    assert held_out(timeline, labels, ("regression", "mae", 0), steps=100) < 0.4 * np.abs(labels - 5000).mean()
 
 
 def test_multiclass_gives_a_column_even_to_a_class_without_rows(timeline):
     labels = np.digitize(LEVEL, [-0.3, 0.3])
     model = fit(timeline, ROWS[SEEN], labels[SEEN], ("multiclass", "macro_f1", 4), steps=100, model="linear-sage")
     predictions = model.predict(timeline, ROWS[HELD_OUT])
-    assert predictions.shape == (120, 4) and np.allclose(predictions.sum(axis=1), 1)
+    assert predictions.shape == (500, 4) and np.allclose(predictions.sum(axis=1), 1)
     assert score("accuracy", labels[HELD_OUT], predictions) > 0.7
 
 
@@ -75,7 +75,7 @@ def test_pretraining_learns_to_restore_cells_and_fine_tuning_follows():
     tables = TABLES | {"tests": TABLES["tests"].assign(double=2 * TABLES["tests"]["level"])}
     tables["tests"]["band"] = np.where(tables["tests"]["level"] > 0, "high", "low")
     lines = []
-    auroc = held_out(open_timeline(tables, CLINIC, "patients"), ILL, pretraining_steps=80, progress=lines.append)
+    auroc = held_out(open_timeline(tables, CLINIC, "patients"), ILL, pretraining_steps=120, progress=lines.append)
     losses = [float(line.split()[-1]) for line in lines if "pretraining" in line]
     assert losses[-1] < 0.8 * losses[0]
     assert auroc > 0.9

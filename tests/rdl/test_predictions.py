@@ -111,3 +111,21 @@ def test_bad_input_names_its_cause(timeline, tmp_path):
         GraphModel.load(tmp_path)
     with pytest.raises(InputError, match="device 'abacus'"):
         fit_shop(timeline, device="abacus")
+
+
+def test_validation_rows_of_one_class_still_give_a_model_that_reloads(timeline, tmp_path):
+    fit(timeline, ROWS, LABELS * (np.arange(len(ROWS)) % 4 > 0)).save(tmp_path)
+    assert np.isnan(GraphModel.load(tmp_path).attempts[0].val)
+
+
+def test_odd_names_and_composite_keys_work():
+    name, column = 'my "table".v2', "distance, km"
+    tables = {
+        name: pd.DataFrame({"a b": [1, 12, 1] * 4, "цена": range(12)}),
+        "order": pd.DataFrame({"a b": [1, 1, 12], "цена": [0, 0, 1], column: [1.5, 2.5, None]}),
+    }
+    key = ["a b", "цена"]
+    schema = {name: {"primary_key": key}, "order": {"foreign_keys": [{"columns": key, "references": name}]}}
+    timeline = open_timeline(tables, schema, name)
+    predictions = fit(timeline, tables[name], np.arange(12) % 3 % 2).predict(timeline, tables[name])
+    assert len(set(predictions.round(6))) == 3

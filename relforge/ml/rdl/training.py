@@ -109,11 +109,10 @@ class Trainer:
 
     def _pretrain(self, seeds: Seeds, deadline: float) -> None:
         decoder, steps = CellDecoder(self.network, self.settings.width), self.settings.pretraining_steps
-        optimizer = self._optimizer(decoder)
+        optimizer, total = self._optimizer(decoder), 0.0
         for step, batch in enumerate(self.batches(len(seeds), steps), 1):
             if time.monotonic() > deadline:
                 break
-            total = 0.0
             for sample in self.sampler.samples(seeds[batch], self.random):
                 loss = decoder(sample, self.random) * len(sample.seeds) / len(batch)
                 loss.backward()
@@ -121,7 +120,8 @@ class Trainer:
             optimizer.step()
             optimizer.zero_grad()
             if step % MIN_STEPS_PER_CHECK == 0:
-                self.progress(f"{self.settings.model}: pretraining step {step} of {steps}, loss {total:.4g}")
+                mean, total = total / MIN_STEPS_PER_CHECK, 0.0
+                self.progress(f"{self.settings.model}: pretraining step {step} of {steps}, loss {mean:.4g}")
 
     def _optimizer(self, module: torch.nn.Module) -> torch.optim.Optimizer:
         return torch.optim.Adam(module.parameters(), self.settings.learning_rate, fused=True)
