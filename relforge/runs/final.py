@@ -25,6 +25,7 @@ from relforge.tools.workbench import WORKER_GB, Steps, Workbench
 # The shares of a time budget by which each stage ends.
 PRUNING_ENDS, DESIGN_ENDS, COMPUTING_ENDS, FITTING_ENDS = 0.58, 0.68, 0.78, 0.9
 ROWS_AT_ONCE = 250_000
+SAMPLE_ROWS = 2000
 MATRIX_MEMORY_SHARE = 0.15
 
 
@@ -36,11 +37,17 @@ class Final:
     training_labels: pd.DataFrame | None
     """What the features read as `training_labels`, if any does."""
     test_matrix: np.ndarray
+    sample_matrix: np.ndarray
+    """Some of the encoded training rows."""
 
 
-def fit_final(bench: Workbench, steps: Steps, test_rows: pd.DataFrame, plain: bool = False) -> Final:
-    """Prune, choose the blend and refit on train and validation. `plain` is one LightGBM on every column."""
-    plan = _plain_design(bench, steps) if plain or bench.settings.preset == "paper" else _design(bench, steps)
+def fit_final(bench: Workbench, steps: Steps, test_rows: pd.DataFrame, recipe: Recipe | None = None) -> Final:
+    """Prune, choose the blend and refit on train and validation. With a `recipe`, fit that alone on every column."""
+    if recipe or bench.settings.preset == "paper":
+        everything = bench.columns([feature for step in steps for feature in step])
+        plan = training.single(bench.validator, bench.study.validation, everything, recipe or bench.recipe)
+    else:
+        plan = _design(bench, steps)
     study, codes = bench.study, bench.validator.codes(plan.names)
     kept, names = _name(bench, steps, [code.name for code in codes], plan.evaluation.shares)
     public = [code.model_copy(update={"name": names[code.name]}) for code in codes]
@@ -54,7 +61,8 @@ def fit_final(bench: Workbench, steps: Steps, test_rows: pd.DataFrame, plain: bo
     reused = [] if known is not None else [matrix(codes, bench.validator.columns, np.arange(len(study.rows)))]
     x = _extend(bench, reused, kept.queries, public, remaining, known)
     model = training.refit(plan, public, x[: len(labels)], labels, bench.budget.at(FITTING_ENDS))
-    return Final(kept, plan, model, known, x[len(labels) :])
+    sample = np.unique(np.linspace(0, len(labels) - 1, SAMPLE_ROWS).astype(int))
+    return Final(kept, plan, model, known, x[len(labels) :], x[sample])
 
 
 def _design(bench: Workbench, steps: Steps) -> Design:
@@ -65,16 +73,6 @@ def _design(bench: Workbench, steps: Steps) -> Design:
     pruned = training.prune(bench.validator, folds, ranking, seed, bench.budget.at(PRUNING_ENDS))
     recipes = training.recipes_for(study.target, study.labels, seed)
     return training.design(bench.validator, folds, pruned, recipes, bench.budget.at(DESIGN_ENDS))
-
-
-def _plain_design(bench: Workbench, steps: Steps) -> Design:
-    names, fold = bench.columns([feature for step in steps for feature in step]), bench.study.validation
-    return training.single(
-        bench.validator,
-        fold,
-        names,
-        bench.recipe if bench.settings.preset == "paper" else Recipe(variant="quick", seed=bench.settings.seed),
-    )
 
 
 def _name(

@@ -26,7 +26,7 @@ def finish(search: Search) -> Run:
     steps, is_test = kept_steps(state), examples.split == "test"
     test_rows = examples.rows[is_test].reset_index(drop=True)
     search.report(Event(0, "final", f"{state['stopped'] or 'stopped early'}; pruning and fitting the final model"))
-    baseline = fit_final(bench, steps[:1], test_rows, plain=True)
+    baseline = fit_final(bench, steps[:1], test_rows, bench.recipe)
     final = fit_final(bench, steps, test_rows)
 
     (folder / records.RESULT).unlink(missing_ok=True)
