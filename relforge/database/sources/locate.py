@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from relforge.database.database import Database
+from relforge.database.repositories.relbench import open_relbench
 from relforge.database.schema import Schema
 from relforge.database.schema_file import read_schema
 from relforge.database.sources.duckdb_file import open_duckdb
@@ -14,7 +15,14 @@ from relforge.database.sources.formats import SUFFIXES
 from relforge.database.sources.source import Source
 from relforge.errors import InputError
 
-NAMED_SOURCES: dict[str, Callable[[str], Any]] = {}
+
+def _ctu(name: str) -> Database:
+    from relforge.database.repositories.ctu import open_ctu
+
+    return open_ctu(name)
+
+
+NAMED_SOURCES: dict[str, Callable[[str], Any]] = {"ctu": _ctu, "relbench": open_relbench}
 """For `prefix:NAME`, by prefix: a function from NAME to any other source, such as a folder or a URL."""
 
 

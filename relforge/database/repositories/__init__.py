@@ -1,0 +1,1 @@
+"""Public collections of databases, which `ctu:NAME` and `relbench:NAME` name."""
