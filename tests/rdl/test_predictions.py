@@ -1,5 +1,4 @@
 from datetime import timedelta
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,7 @@ from tests.rdl.databases import END, MIDDLE, SHOP, fit, open_timeline, shop, sho
 pytestmark = pytest.mark.usefixtures("extra")
 ROWS = shop_rows()
 LABELS = np.random.default_rng(0).integers(2, size=len(ROWS))
-assert_same = partial(np.testing.assert_allclose, rtol=0, atol=1e-6)
+assert_same = np.testing.assert_array_equal
 
 
 def customers(tables, **rule):
@@ -128,4 +127,4 @@ def test_odd_names_and_composite_keys_work():
     schema = {name: {"primary_key": key}, "order": {"foreign_keys": [{"columns": key, "references": name}]}}
     timeline = open_timeline(tables, schema, name)
     predictions = fit(timeline, tables[name], np.arange(12) % 3 % 2).predict(timeline, tables[name])
-    assert len(set(predictions.round(6))) == 3
+    assert len(set(predictions)) == 3

@@ -45,7 +45,7 @@ class ColumnEncoder(nn.Module):
                 values = self.kinds[kind](values)
             else:
                 own = self.kinds[kind].get_parameter("weight") @ own
-            total = total.addmm(values.flatten(1).float(), own.flatten(0, 1))
+            total = total.addmm(values.flatten(1), own.flatten(0, 1))
         return total
 
 
@@ -57,7 +57,7 @@ class VectorEmbedding(nn.Module):
         self.weight = nn.Parameter(0.3 * torch.randn(len(columns), columns[0].depth, width))
 
     def forward(self, values: Tensor) -> Tensor:
-        return torch.bmm(values.float().transpose(0, 1), self.weight).transpose(0, 1)
+        return torch.bmm(values.transpose(0, 1), self.weight).transpose(0, 1)
 
 
 class TokenEmbedding(nn.Module):

@@ -55,7 +55,7 @@ class GraphModel:
 
     def __init__(self, description: Description, network: "Network") -> None:
         self.settings, self.attempts = description.settings, description.attempts
-        self._description, self._network = description, network
+        self._description, self._network = description, network.sharpen()
         self._graphs: WeakKeyDictionary[Timeline, Graph] = WeakKeyDictionary()
 
     def predict(self, timeline: Timeline, rows: pd.DataFrame) -> np.ndarray:

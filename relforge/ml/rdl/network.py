@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -63,7 +63,7 @@ class Network(nn.Module):
         super().__init__()
         stages = stages or STAGES[settings.model]
         self.plan, self.hops, self.outputs = plan, settings.hops, outputs
-        self.device = _device(settings.device)
+        self.device, self.dtype = _device(settings.device), torch.float32
         encoders = {name: TableEncoder(table, settings, stages) for name, table in plan.tables.items()}
         self.slots: list[dict[str, int]] = [{name: encoder.rows.slots for name, encoder in encoders.items()}]
         """The slots of each table that has a state, before the first layer and after each."""
@@ -109,14 +109,21 @@ class Network(nn.Module):
         order, outputs = np.argsort(seeds.cutoff, kind="stable"), np.empty((len(seeds), self.outputs))
         for start in range(0, len(seeds), SCORING_BATCH):
             batch = order[start : start + SCORING_BATCH]
-            outputs[batch] = torch.cat([self(sample) for sample in sampler.samples(seeds[batch])]).cpu().numpy()
+            parts = [self(sample) for sample in sampler.samples(seeds[batch])]
+            outputs[batch] = torch.cat(parts).float().cpu().numpy()
         return outputs
 
     def tensor(self, values: np.ndarray) -> Tensor:
-        return torch.as_tensor(values, device=self.device)
+        return torch.as_tensor(values, dtype=self.dtype if values.dtype.kind == "f" else None, device=self.device)
+
+    def sharpen(self) -> Self:
+        """Switch to double precision. In single, a row's place in its batch shows in the last digit and breaks ties."""
+        if self.device.type != "mps":  # which has none
+            self.dtype = torch.float64
+        return self.to(self.dtype)
 
     def weights(self) -> dict[str, np.ndarray]:
-        return {name: value.cpu().numpy().copy() for name, value in self.state_dict().items()}
+        return {name: value.float().cpu().numpy().copy() for name, value in self.state_dict().items()}
 
     def set_weights(self, weights: dict[str, np.ndarray]) -> None:
         self.load_state_dict({name: torch.as_tensor(value) for name, value in weights.items()})
@@ -125,7 +132,7 @@ class Network(nn.Module):
         pairs = sample.edges[edge]
         end = np.searchsorted(pairs.target, targets)
         source, target = self.tensor(pairs.source[:end]), self.tensor(pairs.target[:end])
-        return Neighbours(states, source, target, self.tensor(pairs.degree[:targets]).float())
+        return Neighbours(states, source, target, self.tensor(pairs.degree[:targets]).to(self.dtype))
 
 
 def _device(name: str) -> torch.device:

@@ -134,7 +134,7 @@ class Trainer:
                 break
         outputs = np.concatenate(parts)
         labels = rows.labels[: len(outputs)]
-        loss = self.loss(network.tensor(outputs.astype(np.float32)), labels)
+        loss = self.loss(network.tensor(outputs), labels)
         return score(self.target.metric, labels, self.target.predictions(outputs)), loss.item()
 
     def loss(self, outputs: Tensor, labels: np.ndarray) -> Tensor:
