@@ -15,7 +15,7 @@ from relforge.ml import metrics
 from relforge.ml.encoding import Code, matrix
 from relforge.ml.folds import Fold
 from relforge.ml.learners import LEARNERS, Learner, Recipe
-from relforge.ml.learners.boosting import LightGBM
+from relforge.ml.learners.light import LightGBM
 from relforge.ml.target import Target
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,7 +1,8 @@
 """The learners that a model can blend."""
 
 from relforge.ml.learners.base import Learner, Recipe
-from relforge.ml.learners.boosting import LightGBM, XGBoost
+from relforge.ml.learners.extreme import XGBoost
+from relforge.ml.learners.light import LightGBM
 from relforge.ml.learners.linear import Linear
 
 LEARNERS: dict[str, type[Learner]] = {"lightgbm": LightGBM, "xgboost": XGBoost, "linear": Linear}
