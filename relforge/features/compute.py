@@ -15,7 +15,8 @@ from sqlglot import exp
 from relforge.database.visibility import Timeline
 from relforge.errors import QueryError, QueryRefused
 from relforge.features.feature import Feature
-from relforge.features.plans import Scan
+from relforge.features.plans import Planner
+from relforge.features.scan import Scan
 from relforge.features.recognise import recognise
 from relforge.features.rewrite import ROW, parse
 from relforge.features.rows import TaskRows, store_labels
@@ -67,11 +68,12 @@ class Computer(AbstractContextManager["Computer"]):
         began = time.monotonic()
         shapes = [shape for _, shape in group if shape]
         with Scan(self.rows, shapes, self._context) as scan:
+            planner = Planner(scan)
             for feature, shape in group:
                 if time.monotonic() > deadline:
                     break
                 try:
-                    outcomes[feature.id] = to_values(feature, self._run(feature, shape, scan), self.rows.size)
+                    outcomes[feature.id] = to_values(feature, self._run(feature, shape, planner), self.rows.size)
                 except QueryError as error:
                     outcomes[feature.id] = error
                 except (duckdb.Error, pa.ArrowException) as error:
@@ -79,10 +81,10 @@ class Computer(AbstractContextManager["Computer"]):
         self.seconds |= {key: (time.monotonic() - began) / len(outcomes) for key in outcomes}
         return outcomes
 
-    def _run(self, feature: Feature, shape: Shape | None, scan: Scan) -> pa.Table:
+    def _run(self, feature: Feature, shape: Shape | None, planner: Planner) -> pa.Table:
         if shape:
             with suppress(*PLAN_FAILURES):
-                return self.engine.arrow(scan.query(shape))
+                return self.engine.arrow(planner.query(shape))
         return self.engine.arrow(self.rows.per_row(parse(feature.sql)))
 
     def _context(self, shape: Shape) -> str:
@@ -95,7 +97,7 @@ class Computer(AbstractContextManager["Computer"]):
         if name not in self._subqueries:
             shape = recognise(query.copy(), self.timeline)
             with Scan(self.rows, [shape] if shape else [], self._context) as scan:
-                select = scan.query(shape) if shape else self.rows.per_row(query)
+                select = Planner(scan).query(shape) if shape else self.rows.per_row(query)
                 table = self.rows.scratch.table(f"SELECT * FROM ({select}) AS _rf_q({ROW}, {name})")
             if len(query.selects) != 1 or self.engine.value(f"SELECT count(*) > count(DISTINCT {ROW}) FROM {table}"):
                 raise QueryRefused("A scalar subquery must return one column and at most one row.")

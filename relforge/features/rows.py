@@ -58,6 +58,7 @@ class TaskRows:
         self.engine.execute(f"DROP TABLE {given}")
         self._moments = self.scratch.table(f"SELECT DISTINCT _rf_cutoff, _rf_as_of FROM {self.table}")
         self._few = self.engine.rows(f"FROM {self._moments} LIMIT {FEW_CUTOFFS + 1}")
+        self.has_few_cutoffs = 0 < len(self._few) <= FEW_CUTOFFS
         self.latest = literal(self.engine.value(f"SELECT max(_rf_as_of) FROM {self._moments}"))
 
     def per_row(self, query: exp.Query) -> str:
@@ -70,7 +71,7 @@ class TaskRows:
 
     def _for_each(self, table: str, identity: str, query: exp.Query) -> str:
         select = f"SELECT {identity}, _rf_q.* FROM {table} AS {CONTEXT}, LATERAL ({{}}) AS _rf_q".partition("{}")
-        if not 0 < len(self._few) <= FEW_CUTOFFS:
+        if not self.has_few_cutoffs:
             return select[0] + apply_visibility(query, self.timeline) + select[2]
         # A constant cutoff turns the visibility test from a join into a filter on the scan.
         moments = [(literal(cutoff), literal(as_of)) for cutoff, as_of in self._few]

@@ -17,8 +17,9 @@ from relforge.features.library.paths import Path, entity_path, explore, join, sh
 ALL_STATISTICS = tuple(basic.STATISTICS)
 MAX_TIMED_MEASURES = 24
 PAYING_PATHS = 4
+LEAST_SHARE = 0.04
 PAYING_SUBJECTS = 4
-RATIO_TERMS = 6
+RATIO_TERMS = 4
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,9 @@ class Library:
             by_path[path] += payoff.share  # type: ignore[assignment]
             if subject:
                 by_subject.setdefault(path, Counter())[subject] += payoff.share  # type: ignore[assignment]
-        best = [self._events[label] for label, _ in by_path.most_common() if label in self._events][:PAYING_PATHS]
+        paid = [self._events[label] for label, share in by_path.most_common() if label in self._events and share > LEAST_SHARE]
+        # In time, a parent's attributes are no events of their own, and gain nothing from a closer look.
+        best = [events for events in paid if not events.clock or _ends_down(events.path)][:PAYING_PATHS]
         features = []
         for events in best:
             subjects = [subject for subject, _ in by_subject.get(events.label, Counter()).most_common(PAYING_SUBJECTS)]
@@ -145,7 +148,7 @@ class Library:
             return features + basic.attributes(catalog, path)
         for events in events_of(catalog, path):
             has_values = events.numbers or events.categories or events.texts
-            if path.steps and not path.steps[-1][1] and not has_values:
+            if not _ends_down(path) and not has_values:
                 continue  # the rows that lead here have been counted already
             features += self._timed_look(events) if events.clock else self._static_look(events)
         return features
@@ -159,7 +162,7 @@ class Library:
     def _timed_look(self, events: Events) -> list[Feature]:
         events = replace(events, numbers=events.numbers[:MAX_TIMED_MEASURES], categories=events.categories[:8])
         path, windows = events.path, events.windows
-        if path.steps and not path.steps[-1][1]:
+        if not _ends_down(path):
             return [f for window in [*windows[-1:], None] for f in basic.aggregates(events, window, ("avg",), 4)]
         features = basic.latest(events, 1)
         is_peers = path.table == self.catalog.entity and self.catalog.timeline.visibility.own_time
@@ -205,10 +208,14 @@ class Library:
                         yield from basic.aggregates(events, (events.windows or [None])[-1], ("avg",), 2)
 
 
+def _ends_down(path: Path) -> bool:
+    return not path.steps or path.steps[-1][1]
+
+
 def _ratios(payoffs: list[Payoff]) -> list[Feature]:
     """The entity's best own numbers against its best aggregates, which trees can only approximate."""
     numbers = sorted((p for p in payoffs if p.is_number and p.feature.origin == "library"), key=lambda p: -p.share)
-    own = [p for p in numbers if not p.feature.path and " FROM " not in p.feature.sql][:3]
+    own = [p for p in numbers if not p.feature.path and p.feature.subjects.get(p.column) == _meaning(p)][:2]
     terms = own + [p for p in numbers if p.feature.path][:RATIO_TERMS]
     outputs = [
         Output(f"{_meaning(a)} over {_meaning(b)}", f"({_alone(a)}) / nullif(({_alone(b)}), 0)")
