@@ -30,14 +30,14 @@ def _demo(args: Namespace) -> None:
     err.print("Six weeks of flights from New York in 2013, in five tables (nycflights13, CC0).", soft_wrap=True)
     with live_progress() as progress:
         finished = run(
-            DATABASE, TASK, _unused_folder(args.out), progress=progress, began=args.began, llm=None, rounds=ROUNDS
+            DATABASE, TASK, unused_folder(args.out), progress=progress, began=args.began, llm=None, rounds=ROUNDS
         )
     show_run(finished)
     out.print("\nSee what Relforge reads from this database, then try the same on your own:", soft_wrap=True)
     out.print(plain(f"  {shlex.join(['relforge', 'inspect', str(DATABASE)])}"), soft_wrap=True)
 
 
-def _unused_folder(chosen: Path | None) -> Path:
+def unused_folder(chosen: Path | None) -> Path:
     base = chosen.expanduser() if chosen else Path()
     if chosen and not (base.is_dir() and any(base.iterdir())):
         return base
