@@ -6,19 +6,23 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from relforge.database.connect import connect
     from relforge.errors import InputError
+    from relforge.runs.refit import refit
     from relforge.runs.run import Run, load
     from relforge.runs.start import run
+    from relforge.runs.transformer import FeatureTransformer
     from relforge.tasks.task import Task
 
-__all__ = ["InputError", "Run", "Task", "connect", "load", "run"]
+__all__ = ["FeatureTransformer", "InputError", "Run", "Task", "connect", "load", "refit", "run"]
 
 # Resolved on first use, so that `relforge --help` and scoring import only what they need.
 _HOMES = {
+    "FeatureTransformer": "runs.transformer",
     "InputError": "errors",
     "Run": "runs.run",
     "Task": "tasks.task",
     "connect": "database.connect",
     "load": "runs.run",
+    "refit": "runs.refit",
     "run": "runs.start",
 }
 

@@ -1,32 +1,88 @@
 """`relforge features` and `relforge predict`: use a finished run on new rows."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from relforge.cli.sources import add_source_arguments
+from relforge.cli.sources import loading_bar
+from relforge.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from relforge.runs.run import Run
+
+DRIFTED_SHOWN = 5
 
 
 def add_parser(commands: Any) -> None:
-    for name, said in {
-        "features": "compute a run's features for some rows",
-        "predict": "score rows with a run's model",
-    }.items():
-        parser = commands.add_parser(name, help=said)
-        parser.add_argument("run", metavar="DIR", type=Path, help="the run's folder")
-        add_source_arguments(parser)
+    features = commands.add_parser("features", help="compute a run's features for some rows")
+    predict = commands.add_parser("predict", help="score rows with a run's model")
+    for parser in (features, predict):
+        add_run_and_source(parser)
         rows = parser.add_mutually_exclusive_group(required=True)
         rows.add_argument("--rows", metavar="FILE", type=Path, help="the entity's key columns and, with time, cutoff")
         rows.add_argument("--at", metavar="TIME", help="everyone eligible at this time, or now")
-        parser.add_argument("--out", metavar="FILE", type=Path, required=True, help="a .csv or .parquet file")
-        parser.set_defaults(handler=_score, command=name)
+        parser.add_argument(
+            "--out", metavar="FILE", type=Path, required=parser is features, help="a .csv or .parquet file"
+        )
+        parser.set_defaults(handler=_score, predicting=parser is predict, write_table=None)
+    predict.add_argument("--explain", action="store_true", help="add each row's top reasons, in words")
+    predict.add_argument("--write-table", metavar="NAME", help="add the predictions to SOURCE as a new table")
+
+
+def add_run_and_source(parser: ArgumentParser) -> None:
+    parser.add_argument("run", metavar="DIR", type=Path, help="the run's folder")
+    parser.add_argument("source", metavar="SOURCE", help="a folder, a database file or a URL with the run's tables")
+    parser.add_argument("--schema", metavar="FILE", help="how to read dates and numbers; keys and times are the run's")
 
 
 def _score(args: Namespace) -> None:
     from relforge.cli.console import out, plain
-    from relforge.database.sources.files import write_table
+    from relforge.runs.output import check_output, write_batches
     from relforge.runs.run import load
 
-    table = getattr(load(args.run), args.command)(args.source, args.rows, at=args.at)
-    write_table(table, args.out)
-    out.print(plain(f"Wrote {len(table):,} rows to {args.out}."), soft_wrap=True)
+    run, table = load(args.run), None
+    if not args.out and args.write_table is None:
+        raise InputError("Say where the predictions go: --out FILE, or --write-table NAME.")
+    if args.out:
+        check_output(args.out, run, args.source, [args.rows, args.schema])
+    if args.write_table is not None:
+        from relforge.runs.write_back import NewTable
+
+        table = NewTable(args.source, args.write_table)
+    meter, held = run.drift_meter(), []
+
+    def frames() -> Iterator["pd.DataFrame"]:
+        for batch in run.batches(args.source, args.rows, at=args.at, schema=args.schema, progress=progress):
+            if args.predicting:
+                meter.add(batch.matrix)
+            frame = batch.predictions(args.explain) if args.predicting else batch.features()
+            held.extend([frame] if table else [])
+            yield frame
+
+    with loading_bar() as progress:
+        rows = write_batches(frames(), args.out) if args.out else sum(map(len, frames()))
+    if args.out:
+        out.print(plain(f"Wrote {rows:,} rows to {args.out}."), soft_wrap=True)
+    if table:
+        import pandas as pd
+
+        table.write(pd.concat(held))
+        out.print(plain(f"Wrote {rows:,} rows to the new table {args.write_table}."), soft_wrap=True)
+    _show_drift(run, meter.table())
+
+
+def _show_drift(run: "Run", drift: "pd.DataFrame") -> None:
+    from relforge.cli.console import err, plain
+
+    changes = dict(drift.loc[drift["drifted"], ["feature", "change"]].to_numpy())
+    if not (drifted := [column for column in run.kept.columns if column.name in changes]):
+        return
+    lines = [
+        f"{len(drifted)} of {len(drift)} features, with {sum(c.importance for c in drifted):.0%} of the model's gain, "
+        "have drifted from training. `relforge refit` trains on fresh data.",
+        *(f"  {column.meaning}: {changes[column.name]}" for column in drifted[:DRIFTED_SHOWN]),
+    ]
+    err.print(plain("\n".join(lines)), style="yellow", soft_wrap=True)

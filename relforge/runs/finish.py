@@ -11,8 +11,10 @@ from relforge.runs import records
 from relforge.runs.final import Final, fit_final
 from relforge.runs.records import KeptFeatures, Result, Seconds, Usage
 from relforge.runs.report import write_report
-from relforge.runs.run import Run, prediction_column
+from relforge.runs.run import Run
+from relforge.runs.scorer import prediction_column
 from relforge.runs.search import Search
+from relforge.runs.summary import write_summary
 
 SQL_HEADER = """\
 -- Each query gives the values for one row to predict, and reads as if the database stood at that row's cutoff.
@@ -39,6 +41,7 @@ def finish(search: Search) -> Run:
     column = prediction_column(final.model.card, predictions, examples.classes)
     test_rows.assign(prediction=column).to_parquet(folder / "predictions.parquet", index=False)
     _validation_rows(search, final).to_parquet(folder / "validation.parquet", index=False)
+    write_summary(search, final, predictions)
 
     labels, decided = examples.labels[is_test], final.model.card.blend.decisions(predictions)
     plain = baseline.model.card.blend.decisions(baseline.model.predict(baseline.test_matrix))

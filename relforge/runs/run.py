@@ -1,66 +1,106 @@
 """A finished run, which computes its features and scores new rows. It needs no model provider, key or search."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from relforge.database.connect import connect
-from relforge.database.engine import Engine
-from relforge.database.visibility import Timeline
-from relforge.errors import InputError
-from relforge.features.compute import Computer, require
-from relforge.features.values import Bag, Column
-from relforge.ml.encoding import matrix
+from relforge.database.database import Database
+from relforge.database.sources.loader import Progress
+from relforge.errors import InputError, QueryRefused
+from relforge.features.feature import LABELS, Feature
+from relforge.features.guard import syntax
 from relforge.ml.model import Model, ModelCard
 from relforge.runs import records
+from relforge.runs.drift import DriftMeter
+from relforge.runs.needs import SchemaFile, connect_needed, needed_columns
 from relforge.runs.records import KeptFeatures, Manifest, Result
-from relforge.tasks.rows import eligible_rows, read_rows
+from relforge.runs.scorer import Batch, Rows, Scorer
+from relforge.runs.summary import SUMMARY, Summary
 
-Rows = pd.DataFrame | str | Path
+At = str | datetime | None
 
 
-@dataclass
+@dataclass(eq=False)
 class Run:
+    """Its methods take `rows` (key columns and `cutoff`), or score everyone eligible `at` a time or "now".
+
+    `source` is anything that `connect` takes. The latest Database stays open, so that scoring it again is quick.
+    """
+
     folder: Path
-    manifest: Manifest
-    result: Result
-    kept: KeptFeatures
+    manifest: Manifest = field(repr=False)
+    result: Result = field(repr=False)
+    kept: KeptFeatures = field(repr=False)
 
-    def features(self, source: Any, rows: Rows | None = None, *, at: str | datetime | None = None) -> pd.DataFrame:
-        """The kept features for `rows` (key columns and `cutoff`), or for everyone eligible `at` a time or "now".
+    def __post_init__(self) -> None:
+        self._open: dict[bool, tuple[Database, SchemaFile, Scorer]] = {}
 
-        A bag has a column for each item that the model knows.
-        """
-        with self._opened(source, rows, at) as (timeline, chosen):
-            columns, table = self._compute(timeline, chosen), {}
-        for code in self.card.codes:
-            if isinstance(column := columns[code.name], Bag):
-                amounts = column.select(code.values).T.toarray()
-                table |= {f"{code.name}[{item}]": row for item, row in zip(code.values, amounts, strict=True)}
-            else:
-                table[code.name] = column.astype("str") if isinstance(column, pd.Categorical) else column
-        return pd.concat([chosen, pd.DataFrame(table, index=chosen.index)], axis=1)
+    def features(
+        self, source: Any, rows: Rows | None = None, *, at: At = None, schema: SchemaFile = None
+    ) -> pd.DataFrame:
+        """The rows with the kept features. A bag has a column for each item that the model knows."""
+        return _joined(batch.features() for batch in self.batches(source, rows, at=at, schema=schema))
 
-    def predict(self, source: Any, rows: Rows | None = None, *, at: str | datetime | None = None) -> pd.DataFrame:
-        """The rows with a `prediction`: the probability of 1, the value, or the class."""
-        with self._opened(source, rows, at) as (timeline, chosen):
-            x = matrix(self.card.codes, self._compute(timeline, chosen), np.arange(len(chosen)))
-        return chosen.assign(prediction=prediction_column(self.card, self.model.predict(x), self.manifest.classes))
+    def predict(
+        self, source: Any, rows: Rows | None = None, *, at: At = None, schema: SchemaFile = None, explain: bool = False
+    ) -> pd.DataFrame:
+        """The rows with a `prediction`: the probability of 1, the value, or the class. `explain` adds the reasons."""
+        return _joined(batch.predictions(explain) for batch in self.batches(source, rows, at=at, schema=schema))
+
+    def drift(self, source: Any, rows: Rows | None = None, *, at: At = None, schema: SchemaFile = None) -> pd.DataFrame:
+        """How far each feature of these rows is from the training rows."""
+        meter = self.drift_meter()
+        for batch in self.batches(source, rows, at=at, schema=schema):
+            meter.add(batch.matrix)
+        return meter.table()
+
+    def batches(
+        self,
+        source: Any,
+        rows: Rows | None = None,
+        *,
+        at: At = None,
+        schema: SchemaFile = None,
+        progress: Progress | None = None,
+    ) -> Iterator[Batch]:
+        """The same work in parts of bounded memory. Each offers `features()` and `predictions()`."""
+        if (rows is None) == (at is None):
+            raise InputError("Give either the rows to score or a time to score everyone at, such as 'now'.")
+        with_where = at is not None
+        if not isinstance(source, Database):
+            with closing(self._scorer(source, schema, with_where, progress)) as scorer:
+                yield from scorer.batches(scorer.rows(rows, at))
+            return
+        opened = self._open.get(with_where)
+        if not opened or opened[:2] != (source, schema):
+            opened = self._open[with_where] = source, schema, self._scorer(source, schema, with_where, progress)
+        yield from opened[2].batches(opened[2].rows(rows, at))
 
     def sql(self) -> str:
         """The kept features as readable SQL."""
         return (self.folder / "features.sql").read_text(encoding="utf-8")
 
+    def drift_meter(self) -> DriftMeter:
+        return DriftMeter(self.card.codes, self.summary.training)
+
+    @property
+    def written(self) -> list[Feature]:
+        """The kept queries that a model or a user wrote."""
+        return [feature for feature in self.kept.queries if feature.origin != "library"]
+
     @cached_property
     def card(self) -> ModelCard:
         return records.read(self.folder / records.MODEL / "model.json", ModelCard)
+
+    @cached_property
+    def summary(self) -> Summary:
+        return records.read(self.folder / SUMMARY, Summary)
 
     @cached_property
     def model(self) -> Model:
@@ -71,26 +111,22 @@ class Run:
         except Exception as error:  # each library has errors of its own for a broken file
             raise records.damaged(self.folder / records.MODEL) from error
 
-    @contextmanager
-    def _opened(
-        self, source: Any, rows: Rows | None, at: str | datetime | None
-    ) -> Iterator[tuple[Timeline, pd.DataFrame]]:
-        if (rows is None) == (at is None):
-            raise InputError("Give either the rows to score or a time to score everyone at, such as 'now'.")
-        manifest = self.manifest
-        with closing(Engine(connect(source, manifest.database, types=manifest.types))) as engine:
-            timeline = Timeline(engine, manifest.visibility)
-            chosen = (
-                eligible_rows(timeline, manifest.task, at)
-                if at is not None
-                else read_rows(timeline, manifest.task, rows)
-            )
-            yield timeline, chosen
+    @cached_property
+    def training_labels(self) -> pd.DataFrame | None:
+        if not any(LABELS in feature.sql for feature in self.kept.queries):
+            return None
+        try:
+            return pd.read_parquet(self.folder / records.LABELS)
+        except (OSError, ValueError) as error:
+            raise records.damaged(self.folder / records.LABELS) from error
 
-    def _compute(self, timeline: Timeline, rows: pd.DataFrame) -> dict[str, Column]:
-        path = self.folder / records.LABELS
-        with Computer(timeline, rows, pd.read_parquet(path) if path.exists() else None) as computer:
-            return require(self.kept.queries, computer.compute(self.kept.queries))
+    def _scorer(self, source: Any, schema: SchemaFile, with_where: bool, progress: Progress | None) -> Scorer:
+        needed = needed_columns(self.manifest, self.kept.queries, with_where)
+        return Scorer(self, connect_needed(self.manifest, needed, source, schema, progress), needed)
+
+    def __reduce__(self) -> tuple[Any, tuple[Path]]:
+        """A copy or a pickle holds only the folder's path."""
+        return load, (self.folder.absolute(),)
 
 
 def load(folder: str | Path) -> Run:
@@ -102,15 +138,18 @@ def load(folder: str | Path) -> Run:
     manifest = records.read(folder / records.MANIFEST, Manifest)
     if not (folder / records.RESULT).exists():
         raise InputError(f"The run in {folder} has not finished. Repeat its command with --resume.")
-    return Run(
-        folder,
-        manifest,
-        records.read(folder / records.RESULT, Result),
-        records.read(folder / records.FEATURES, KeptFeatures),
-    )
+    result, kept = records.read(folder / records.RESULT, Result), records.read(folder / records.FEATURES, KeptFeatures)
+    run = Run(folder, manifest, result, kept)
+    for feature in run.written:
+        try:
+            syntax.parse(feature.sql, manifest.visibility.timed)
+        except QueryRefused as refusal:
+            raise InputError(
+                f"{folder / records.FEATURES}: the feature {feature.name} may not run. {refusal} "
+                "Restore the file from a copy."
+            ) from None
+    return run
 
 
-def prediction_column(card: ModelCard, predictions: np.ndarray, classes: list[Any]) -> np.ndarray:
-    if card.target.type != "multiclass":
-        return predictions
-    return np.asarray(classes)[card.blend.decisions(predictions).argmax(axis=1)]
+def _joined(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    return pd.concat(frames, ignore_index=True)

@@ -1,0 +1,105 @@
+"""A run opened on one source, which turns rows into features and predictions a batch at a time."""
+
+import threading
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from relforge.database.database import Database
+from relforge.database.engine import Engine
+from relforge.database.visibility import Timeline
+from relforge.features.compute import Computer, require
+from relforge.features.guard import syntax
+from relforge.features.guard.queries import Tracer
+from relforge.features.values import Bag, Values
+from relforge.ml.encoding import matrix
+from relforge.ml.model import ModelCard
+from relforge.runs.explain import reasons
+from relforge.runs.needs import Columns, check_present
+from relforge.tasks.rows import eligible_rows, read_rows
+
+if TYPE_CHECKING:
+    from relforge.runs.run import Run
+
+Rows = pd.DataFrame | str | Path
+BATCH_ROWS = 250_000
+BATCH_CELLS = 32_000_000
+
+
+class Scorer:
+    """Checks the columns and the written SQL as it opens. Threads take turns."""
+
+    def __init__(self, run: "Run", database: Database, needed: Columns) -> None:
+        self.run, rule = run, run.manifest.visibility
+        engine, self._lock = Engine(database), threading.Lock()
+        self.close = weakref.finalize(self, engine.close)
+        check_present(needed, engine.types, database.name)
+        # A column that was added since training must not change what a name or a * means.
+        hidden = {
+            table: [c for c in engine.types[table] if c not in needed.get(table, ()) or c in rule.hidden.get(table, ())]
+            for table in engine.types
+        }
+        self.timeline = Timeline(engine, rule.model_copy(update={"hidden": hidden}))
+        for feature in run.written:
+            Tracer(self.timeline, set()).feature(syntax.parse(feature.sql, rule.timed))
+
+    def rows(self, rows: Rows | None, at: str | datetime | None) -> pd.DataFrame:
+        task = self.run.manifest.task
+        with self._lock:
+            return read_rows(self.timeline, task, rows) if at is None else eligible_rows(self.timeline, task, at)
+
+    def batches(self, rows: pd.DataFrame) -> Iterator["Batch"]:
+        """At least one batch, in the order of `rows`."""
+        size = min(BATCH_ROWS, BATCH_CELLS // (1 + sum(code.width for code in self.run.card.codes)))
+        for start in range(0, max(1, len(rows)), size):
+            part, queries = rows.iloc[start : start + size], self.run.kept.queries
+            with self._lock, Computer(self.timeline, part, self.run.training_labels) as computer:
+                columns = require(queries, computer.compute(queries))
+            yield Batch(self.run, self.timeline, part, columns)
+
+
+@dataclass(frozen=True)
+class Batch:
+    run: "Run"
+    timeline: Timeline
+    rows: pd.DataFrame
+    columns: Values
+
+    @cached_property
+    def matrix(self) -> np.ndarray:
+        return matrix(self.run.card.codes, self.columns, np.arange(len(self.rows)))
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        """P(1), values or class probabilities. Encoded rows become predictions here and nowhere else."""
+        if not len(self.rows):
+            target = self.run.card.target
+            return np.zeros((0, target.classes) if target.type == "multiclass" else 0)
+        return self.run.model.predict(self.matrix)
+
+    def features(self) -> pd.DataFrame:
+        table: dict[str, Any] = {}
+        for code in self.run.card.codes:
+            if isinstance(column := self.columns[code.name], Bag):
+                amounts = column.select(code.values).T.toarray()
+                table |= {f"{code.name}[{item}]": row for item, row in zip(code.values, amounts, strict=True)}
+            else:
+                table[code.name] = pd.array(column, "string") if isinstance(column, pd.Categorical) else column
+        return pd.concat([self.rows, pd.DataFrame(table, index=self.rows.index)], axis=1)
+
+    def predictions(self, explain: bool = False) -> pd.DataFrame:
+        frame = self.rows.assign(prediction=prediction_column(self.run.card, self.scores, self.run.manifest.classes))
+        return frame.assign(**reasons(self)) if explain else frame
+
+
+def prediction_column(card: ModelCard, predictions: np.ndarray, classes: list[Any]) -> np.ndarray:
+    if card.target.type != "multiclass":
+        return predictions
+    return np.asarray(classes)[card.blend.decisions(predictions).argmax(axis=1)]
