@@ -11,8 +11,8 @@ from relforge.features.edit import narrow
 from relforge.features.feature import Feature
 from relforge.tools.workbench import Workbench
 
-VALUES_A_ROUND = 30_000_000
-COLUMNS_A_ROUND = (400, 1200)
+VALUES_A_ROUND = 100_000_000
+COLUMNS_A_ROUND = (500, 1200)
 PAPER_CANDIDATES = 3
 
 

@@ -11,7 +11,8 @@ from relforge.ml.folds import Fold, forward_folds, random_folds
 from relforge.ml.target import Target
 from relforge.tasks.examples import CUTOFF, Examples
 
-SEARCH_ROWS = 50_000
+COMPUTED_ROWS = 250_000
+FITTED_ROWS = 25_000
 VALIDATION_SHARE = 0.25
 STALE_COPIES = 3
 YEAR = timedelta(days=365.2425)
@@ -19,9 +20,10 @@ YEAR = timedelta(days=365.2425)
 
 @dataclass(frozen=True)
 class Study:
-    """The search works on `rows`, a sample of a large task. The final model also learns from `other_rows`.
+    """The search computes features for `rows`, a sample of a very large task; the final model adds `other_rows`.
 
     `folds` lie within the training rows, so that `validation`, the task's own split, stays an honest estimate.
+    On a large task both are thinned: a scan costs little more for more rows, but a fit does.
     """
 
     target: Target
@@ -29,13 +31,15 @@ class Study:
     labels: np.ndarray
     folds: list[Fold]
     validation: Fold
+    training: np.ndarray
+    """All the training rows among `rows`."""
     other_rows: pd.DataFrame
     other_labels: np.ndarray
 
     @classmethod
-    def of(cls, examples: Examples, seed: int, size: int = SEARCH_ROWS) -> "Study":
+    def of(cls, examples: Examples, seed: int, size: int = COMPUTED_ROWS, fitted: int = FITTED_ROWS) -> "Study":
         random = np.random.default_rng(seed)
-        rows, source = _as_stale_as_test(examples, np.flatnonzero(examples.split != "test"), random, size)
+        rows, source = _as_stale_as_test(examples, np.flatnonzero(examples.split != "test"), random, fitted)
         labels, is_val = examples.labels[source], examples.split[source] == "val"
         chosen = np.ones(len(rows), bool)
         if len(rows) > 1.2 * size:
@@ -50,9 +54,16 @@ class Study:
         if not folds:
             entities = sample.groupby([c for c in sample if c not in (CUTOFF, SNAPSHOT)]).ngroup().to_numpy()
             folds = random_folds(validation.train, entities, labels[chosen], seed)
+        if len(validation.train) > fitted:
+            folds = [Fold(_thin(fold.train, fitted, random), _thin(fold.holdout, fitted // 2, random)) for fold in folds]
+            validation = Fold(_thin(validation.train, fitted, random), _thin(validation.holdout, fitted, random))
         target = Target(type=examples.type, metric=examples.metric, classes=len(examples.classes))
         others = random.permutation(np.flatnonzero(~chosen))  # so that any first part of them is a fair sample
-        return cls(target, sample, labels[chosen], folds, validation, rows.iloc[others], labels[others])
+        return cls(target, sample, labels[chosen], folds, validation, np.flatnonzero(~is_val[chosen]), rows.iloc[others], labels[others])
+
+
+def _thin(rows: np.ndarray, size: int, random: np.random.Generator) -> np.ndarray:
+    return np.sort(random.permutation(rows)[:size])
 
 
 def _as_stale_as_test(

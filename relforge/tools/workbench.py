@@ -21,7 +21,7 @@ from relforge.features.rows import SNAPSHOT
 from relforge.features.values import fingerprint, varies
 from relforge.features.worker import Worker
 from relforge.ml.learners import Recipe
-from relforge.ml.study import SEARCH_ROWS, Study
+from relforge.ml.study import COMPUTED_ROWS, FITTED_ROWS, Study
 from relforge.ml.validation import Evaluation, Validator
 from relforge.settings import Settings
 from relforge.tasks.examples import CUTOFF, Examples
@@ -33,7 +33,8 @@ WORKING_SET = 160
 """How many of the earlier columns, the most important, are fitted again beside a new batch."""
 SEARCH_ENDS = 0.5
 """The share of a time budget after which the search stops."""
-ROWS_A_SECOND = 1500
+ROWS_A_SECOND = 4000
+ROWS_A_GIGABYTE = 40_000
 WORKER_GB = 4
 
 
@@ -52,9 +53,9 @@ class Workbench:
             examples.horizon,
             examples.classes,
         )
-        self.study = study = Study.of(
-            examples, settings.seed, int(min(SEARCH_ROWS, ROWS_A_SECOND * (settings.time_budget or np.inf) + 1000))
-        )
+        seconds, gigabytes = settings.time_budget or np.inf, settings.memory_limit or np.inf
+        computed = int(min(COMPUTED_ROWS, ROWS_A_SECOND * seconds + 1000, ROWS_A_GIGABYTE * gigabytes))
+        self.study = study = Study.of(examples, settings.seed, computed, min(FITTED_ROWS, computed // 4 + 1000))
         self.profiles = profile(timeline, self.as_of)
         cutoffs = (
             len(study.rows[[c for c in (CUTOFF, SNAPSHOT) if c in study.rows]].drop_duplicates())
@@ -73,7 +74,7 @@ class Workbench:
                 examples.history,
             )
         )
-        self.validator = Validator(study.target, study.labels, study.validation.train)
+        self.validator = Validator(study.target, study.labels, study.training)
         is_paper = settings.preset == "paper"
         self.folds = [study.validation] if is_paper else study.folds
         self.recipe = Recipe(variant="paper" if is_paper else "quick", seed=settings.seed)
@@ -89,7 +90,7 @@ class Workbench:
 
     @cached_property
     def computer(self) -> Computer:
-        training = self.study.validation.train
+        training = self.study.training
         return Computer(
             self.timeline,
             self.study.rows,

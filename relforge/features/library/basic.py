@@ -61,8 +61,9 @@ def aggregates(events: Events, window: timedelta | None, statistics: tuple[str, 
         return []
     outputs = [Output(f"number of {rows}", "count(*)")]
     for measure in events.numbers:
-        for function in statistics if affordable else [f for f in statistics if f == "avg"]:
-            outputs.append(statistic(function, measure, rows))
+        functions = [f for f in statistics if f in STATISTICS and (affordable or f in ("avg", "sum"))]
+        outputs += [statistic(function, measure, rows) for function in functions]
+        outputs += shares_above(events, measure, rows) if "above" in statistics else []
         if measure.profile and measure.profile.present < 0.98 * events.catalog.profiles[events.path.table].rows:
             share = f"count({measure.sql}) / nullif(count(*), 0)"
             outputs.append(Output(f"share of {rows} with {measure.label}", share, measure.label))
@@ -163,6 +164,18 @@ def neighbour_labels(catalog: Catalog, path: Path) -> list[Feature]:
 def statistic(function: str, measure: Measure, rows: str) -> Output:
     sql = f"{function}({measure.sql})"
     return Output(f"{STATISTICS[function]} {measure.label} of {rows}", sql, measure.label)
+
+
+def shares_above(events: Events, measure: Measure, rows: str) -> list[Output]:
+    """How often a number exceeds a low, a middle and a high value. Unlike its mean, outliers do not move these."""
+    return [
+        Output(
+            f"share of {rows} with {measure.label} above {value:g}",
+            f"count(*) FILTER (WHERE {measure.sql} > {value}) / nullif(count({measure.sql}), 0)",
+            measure.label,
+        )
+        for value in (events.catalog.quantiles(events.path.table, measure.profile.name) if measure.profile else [])
+    ]
 
 
 def category_tests(events: Events, values: int) -> Iterator[tuple[Measure, str, str]]:

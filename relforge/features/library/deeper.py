@@ -6,7 +6,7 @@ from itertools import combinations
 
 from relforge.database.sql import literal
 from relforge.features.feature import Feature
-from relforge.features.library.basic import bag, category_tests, statistic
+from relforge.features.library.basic import bag, category_tests, shares_above, statistic
 from relforge.features.library.drafting import Output, days_between, draft, name, spoken
 from relforge.features.library.events import MAX_PAIRS, Events, Measure, events_of
 from relforge.features.library.paths import Path, sharing
@@ -42,9 +42,7 @@ def distribution(events: Events, window: timedelta | None) -> list[Feature]:
             varied = f"min({events.clock}) FILTER (WHERE {m.sql} IS NOT NULL) < max({events.clock}) FILTER (WHERE {m.sql} IS NOT NULL)"
             slope = f"CASE WHEN {varied} THEN regr_slope({m.sql}, {days_between('$as_of', events.clock)}) END"
             outputs.append(Output(f"daily trend in {m.label} of {rows}", slope, m.label))
-        for value in events.catalog.quantiles(events.path.table, m.profile.name) if m.profile else []:
-            share = f"count(*) FILTER (WHERE {m.sql} > {value}) / nullif(count({m.sql}), 0)"
-            outputs.append(Output(f"share of {rows} with {m.label} above {value:g}", share, m.label))
+        outputs += shares_above(events, m, rows)
     return draft(f"distribution of {rows}", outputs, events.body(window), events.label)
 
 

@@ -76,6 +76,13 @@ class Events:
             return [window for window in fitting if self.path.fanout * (window / span) >= 0.9][:5]
         return fitting[-5:] if catalog.horizon else fitting[-4:]
 
+    @property
+    def count(self) -> float:
+        """Roughly how many there are in all."""
+        profile = self.catalog.profiles[self.path.table]
+        clocks = [c.present for c in profile.columns.values() if self.path.column(c.name) == self.clock]
+        return self.path.events * (clocks[0] / max(1, profile.rows) if clocks else 1)
+
     def affords(self, window: timedelta | None) -> bool:
         """Whether every event in the window can be visited for each task row."""
         catalog = self.catalog

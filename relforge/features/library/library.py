@@ -11,12 +11,14 @@ from relforge.features.feature import ENTITY, Feature
 from relforge.features.library import basic, deeper
 from relforge.features.library.catalog import Catalog
 from relforge.features.library.drafting import Output, draft, name, slug
-from relforge.features.library.events import Events, events_of, narrowed
+from relforge.features.library.events import BUSY_KEY_EVENTS, Events, events_of, narrowed
 from relforge.features.library.paths import Path, entity_path, explore, join, sharing
 
 ALL_STATISTICS = tuple(basic.STATISTICS)
 MAX_TIMED_MEASURES = 24
 PAYING_PATHS = 4
+RARE = 0.1
+"""Events that are fewer than this an entity get only a short summary."""
 LEAST_SHARE = 0.04
 PAYING_SUBJECTS = 4
 RATIO_TERMS = 4
@@ -164,14 +166,20 @@ class Library:
         path, windows = events.path, events.windows
         if not _ends_down(path):
             return [f for window in [*windows[-1:], None] for f in basic.aggregates(events, window, ("avg",), 4)]
-        features = basic.latest(events, 1)
-        is_peers = path.table == self.catalog.entity and self.catalog.timeline.visibility.own_time
-        if is_peers and events.label == path.label and self.catalog.timeline.late(path.table):
+        catalog, is_busy = self.catalog, path.fanout > BUSY_KEY_EVENTS
+        if events.count < RARE * min(catalog.rows, catalog.profiles[catalog.entity].rows, path.anchors):
+            return basic.aggregates(events, None, ("avg",), 2)
+        is_peers = path.table == catalog.entity and catalog.timeline.visibility.own_time
+        if is_peers and events.label == path.label and catalog.timeline.late(path.table):
             # Of other entities, the outcomes matter, and those come under clocks of their own.
             counted = replace(events, numbers=[], categories=[], keys=[])
-            return features + [f for window in windows[:2] for f in basic.aggregates(counted, window, (), 0)]
+            crowding = [f for window in windows[:2] for f in basic.aggregates(counted, window, (), 0)]
+            return crowding + ([] if is_busy else basic.latest(events, 1))
+        if is_peers and is_busy:
+            return [f for window in windows for f in basic.aggregates(events, window, ("avg", "above"), 6)]
+        features = basic.latest(events, 1)
         own_rows = path.descents == len(path.steps) > 0
-        if path.fanout >= 2:
+        if path.fanout >= 2 or own_rows and len(path.steps) == 1:
             features += basic.latest(events, 3) + basic.latest(events, 10)
         for window in windows:
             statistics = ALL_STATISTICS[:4] if own_rows and window in windows[1:] else ALL_STATISTICS[: 1 + own_rows]

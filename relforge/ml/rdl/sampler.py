@@ -12,6 +12,7 @@ import pandas as pd
 
 from relforge.errors import InputError
 from relforge.ml.rdl.encoding import Kind
+from relforge.features.rows import SNAPSHOT
 from relforge.ml.rdl.graph import LATEST, Graph, Nodes
 from relforge.ml.rdl.plan import Edge, Plan
 from relforge.ml.rdl.settings import GraphSettings
@@ -40,6 +41,8 @@ class Seeds:
             cutoff = as_of = rows[CUTOFF].to_numpy("datetime64[us]").astype(np.int64)
             if rule.freeze:
                 as_of = np.minimum(cutoff, np.datetime64(rule.freeze, "us").astype(np.int64))
+            if SNAPSHOT in rows:
+                as_of = np.minimum(as_of, rows[SNAPSHOT].to_numpy("datetime64[us]").astype(np.int64))
         entities = graph.nodes[rule.entity]
         seen = (entities.visible[node] <= as_of) | (graph.sees_itself & (entities.time[node] <= as_of))
         return cls(np.where(seen, node, entities.blank), cutoff, as_of)
