@@ -1,0 +1,102 @@
+"""What a method is given, and what it gives back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+import numpy as np
+import pandas as pd
+
+from relforge.budget import Budget
+from relforge.database.visibility import Timeline
+from relforge.runs.records import Usage
+from relforge.settings import Settings
+from relforge.tasks.examples import Examples
+
+if TYPE_CHECKING:
+    from relforge.features.feature import Feature
+    from relforge.runs.run import Run
+    from relforge.tools.workbench import Workbench
+
+
+@dataclass
+class Answer:
+    """`predictions` align with the test rows: P(1), values, or a matrix with a column for each class."""
+
+    predictions: np.ndarray
+    val: float | None = None
+    round_scores: list[float] = field(default_factory=list)
+    instances: int | None = None
+    usage: Usage = field(default_factory=Usage)
+
+
+class Problem:
+    """One split of one task, without its test labels. `folder` is the method's own, and does not exist yet."""
+
+    def __init__(
+        self,
+        prepare: Callable[[], tuple[Timeline, Examples]],
+        search: Callable[[Settings], "Run"],
+        settings: Settings,
+        folder: Path,
+        resources: ExitStack,
+    ) -> None:
+        self.settings, self.folder, self.budget = settings, folder, Budget(settings.time_budget)
+        self.search = search
+        """Runs Relforge on this problem."""
+        self._prepare, self._resources = prepare, resources
+
+    @property
+    def timeline(self) -> Timeline:
+        return self._prepare()[0]
+
+    @cached_property
+    def examples(self) -> Examples:
+        """Every row with its split. The labels of test rows are all 0."""
+        whole = self._prepare()[1]
+        task = whole.task.model_copy(update={"labels": None, "sql": None})
+        return replace(whole, task=task, labels=np.where(whole.split == "test", 0, whole.labels))
+
+    @property
+    def test_rows(self) -> pd.DataFrame:
+        return self.examples.rows[self.examples.split == "test"].reset_index(drop=True)
+
+    @cached_property
+    def bench(self) -> "Workbench":
+        from relforge.tools.workbench import Workbench
+
+        bench = Workbench(self.timeline, self.examples, self.settings, self.budget)
+        return self._resources.enter_context(closing(bench))
+
+    def fit(self, features: list["Feature"], **recipe: Any) -> Answer:
+        """One learner on every column of `features`: stopped early on validation, then refitted on both parts."""
+        from relforge.ml.learners import Recipe
+        from relforge.runs.final import fit_final
+
+        chosen = Recipe(seed=self.settings.seed, **recipe)
+        final = fit_final(self.bench, [features], self.test_rows, recipe=chosen)
+        return Answer(final.model.predict(final.test_matrix), final.design.fold_scores[-1])
+
+
+class Method(ABC):
+    """Subclass this and write `predict`. The options in `NAME@key=value` arrive as text, in keyword arguments."""
+
+    family: ClassVar[str] = "other"
+    """Characteristics of databases are grouped by the family that won."""
+    model_use: Literal["never", "if named", "always"] = "never"
+
+    def configure(self, settings: Settings) -> Settings:
+        """The batch's settings as this method will use them. Raises InputError if it cannot run with them."""
+        return settings
+
+    @abstractmethod
+    def predict(self, problem: Problem) -> Answer: ...
+
+
+def as_predictions(classes: np.ndarray, count: int) -> np.ndarray:
+    """Class positions as a matrix that is certain of each."""
+    return classes[:, None] == np.arange(count)

@@ -1,0 +1,2 @@
+def plots(results):
+    return {}
