@@ -1,14 +1,27 @@
 """Trials as lessons in memory, and lessons as proposals again."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from relforge.agents.roles import Trial
 from relforge.features.feature import Feature
 from relforge.features.rewrite import base_tables, parse
 from relforge.memory import Lesson, Memory
+from relforge.tools.proposals import effect_in_words
+from relforge.tools.sharing import Sharing
 from relforge.tools.workbench import Workbench
 
 RECALLED_FEATURES = 12
+RECALL_WIDTH = 200
+
+
+def in_words(trial: Trial, sharing: Sharing) -> str:
+    """A written feature and what became of it, fit to send to a model."""
+    feature = trial.feature
+    said = f"{feature.name} [{trial.outcome}]"
+    if trial.error:
+        return f"{said} {sharing.error(trial.error, trial.may_quote_cells)}"
+    return f"{said} {feature.reason}" + (f" Alone: {effect_in_words(trial.effect, sharing)}." if trial.effect else "")
 
 
 @dataclass(frozen=True)
@@ -19,21 +32,35 @@ class Notebook:
     bench: Workbench
     run: str
 
+    @cached_property
+    def sharing(self) -> Sharing:
+        return Sharing(self.bench.settings.share, self.bench.timeline, self.bench.profiles)
+
     def record(self, trials: list[Trial]) -> None:
         self.memory.add(self._lesson(trial) for trial in trials if trial.outcome not in ("duplicate", "passed over"))
 
     def note(self, key: str, text: str) -> None:
         """Keep advice that is not about one trial. `key` is unique in the run."""
         task, share = self.bench.task.sentence, self.bench.settings.share
-        self.memory.add([Lesson(id=f"{self.run}:{key}", text=text, run=self.run, task=task, share=share, kept=False)])
+        self.memory.add(
+            [Lesson(id=f"{self.run}:note:{key}", text=text, run=self.run, task=task, share=share, kept=False)]
+        )
 
     def recall(self, query: str, limit: int, kept: bool | None = None) -> list[Lesson]:
         return self.memory.recall(query, self.bench.settings.share, limit, kept)
 
+    def advice(self, query: str, limit: int) -> list[str]:
+        """The nearest notes, and trials of written features in other runs. This run's trials are in its briefing."""
+        return [
+            lesson.text if lesson.run == self.run else f"For the task {lesson.task[:200]!r}: {lesson.text}"
+            for lesson in self.recall(query, RECALL_WIDTH)
+            if ":note:" in lesson.id or (lesson.feature and lesson.run != self.run)
+        ][:limit]
+
     def proven_features(self) -> list[Feature]:
         """Features that a model or a user wrote in earlier runs, which were kept and which fit this task."""
         query = " ".join([self.bench.task.sentence, *self.bench.timeline.tables])
-        lessons = self.recall(query, 10 * RECALLED_FEATURES, kept=True) if self.bench.settings.memory_dir else []
+        lessons = self.recall(query, RECALL_WIDTH, kept=True) if self.bench.settings.memory_dir else []
         stored = [lesson.feature for lesson in lessons if lesson.feature and lesson.run != self.run]
         features = [Feature.model_validate(fields | {"origin": "model"}) for fields in stored]
         return [feature for feature in features if not self.bench.refusal(feature)][:RECALLED_FEATURES]
@@ -43,12 +70,12 @@ class Notebook:
         written = feature.origin != "library" and trial.outcome != "failed"
         return Lesson(
             id=f"{self.run}:{feature.id}",
-            text=trial.sentence,
+            text=trial.sentence if feature.origin == "library" else in_words(trial, self.sharing),
             run=self.run,
             task=self.bench.task.sentence,
             tables=sorted({table.name for table in base_tables(parse(feature.sql))}) if written else [],
-            # A user may have typed cells into a query.
-            share="rows" if feature.origin == "user" else share,
+            # The library names features after cells, and a user may have typed some into a query.
+            share=share if feature.origin == "model" else "rows",
             kept=trial.outcome == "kept",
             gain=trial.effect.gain if trial.effect else None,
             feature=feature.model_dump(include={"name", "sql", "reason", "kind"}) if written else None,

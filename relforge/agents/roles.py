@@ -1,7 +1,7 @@
 """The four roles of the loop, behind one interface. Agents propose; code decides what is kept."""
 
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, Protocol, runtime_checkable
 
 from pydantic import BaseModel
 
@@ -37,7 +37,8 @@ class Trial(BaseModel):
         if not self.effect:
             return f"{said}."
         change = f"{self.effect.before:.4f} to {self.effect.after:.4f} (standard error {self.effect.error:.4f})"
-        return f"{said}; {'it' if self.alone else 'its batch'} moved the score from {change}, with {self.share:.1%} of the model's gain."
+        subject = "it" if self.alone else "its batch"
+        return f"{said}; {subject} moved the score from {change}, with {self.share:.1%} of the model's gain."
 
 
 @dataclass(frozen=True)
@@ -58,10 +59,22 @@ class Agents(Protocol):
     def select_schema(self, briefing: Briefing) -> Selection: ...
 
     def generate(self, briefing: Briefing, instance: int) -> list[Feature]:
-        """The proposals of one instance, counted from 0. Instances run at the same time."""
+        """The proposals of one instance, counted from 0. Instances run at the same time.
+
+        An UnusableReply loses only this instance's part.
+        """
 
     def shortlist(self, briefing: Briefing, candidates: list[Feature]) -> list[Feature]:
         """The candidates that are worth computing, best first."""
 
     def reflect(self, briefing: Briefing, trials: list[Trial]) -> None:
         """Put the lessons of this round's trials into memory."""
+
+
+@runtime_checkable
+class Metered(Protocol):
+    """Agents whose work is paid for."""
+
+    @property
+    def exhausted(self) -> str:
+        """Which budget has ended, if one has."""

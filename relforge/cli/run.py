@@ -83,14 +83,15 @@ def _run(args: Namespace) -> None:
     from relforge.tasks.task import Task
 
     check_free(args.out, args.resume)
-    task = Task.load(args.task) if args.task else Task.parse(args.predict)
-    task.allow += args.allow
+    task = Task.load(args.task) if args.task else None if args.predict is None else Task.parse(args.predict)
     database = open_source(args)
     with live_progress() as progress:
         finished = run(
             database,
             task,
             args.out,
+            ask=args.ask,
+            allow=args.allow,
             split=args.split,
             resume=args.resume,
             progress=progress,

@@ -1,6 +1,6 @@
 """Run untrusted SQL in a process that can be killed, under caps on time and memory.
 
-DuckDB's own memory limit and interrupt do not reach inside a scalar function, so only the operating system can enforce them.
+DuckDB's own memory limit and interrupt do not reach inside a scalar function, so the system enforces them.
 """
 
 import os
@@ -33,16 +33,16 @@ class Worker:
 
     def __init__(self, timeline: Timeline, rows: pd.DataFrame, seconds: float, gigabytes: float) -> None:
         self._setup = (timeline.engine.database, timeline.visibility, rows, gigabytes)
-        self._seconds, self._gigabytes = seconds, gigabytes
+        self._seconds = seconds
         self._process: subprocess.Popen[bytes] | None = None
         self._lock = threading.Lock()
 
     def compute(self, feature: Feature, deadline: float = float("inf")) -> Outcome:
         return cast(Outcome, self._ask(feature, deadline))
 
-    def query(self, sql: str, as_of: Any, limit: int) -> pa.Table | QueryError:
+    def query(self, sql: str, as_of: Any, limit: int, deadline: float = float("inf")) -> pa.Table | QueryError:
         """Up to `limit` rows of a query on the database as it stood at `as_of`."""
-        return self._ask((sql, literal(as_of) if as_of else NEVER, limit), float("inf"))
+        return self._ask((sql, literal(as_of) if as_of else NEVER, limit), deadline)
 
     def close(self) -> None:
         if process := self._process:
@@ -60,17 +60,15 @@ class Worker:
                 self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=quiet, env=environment)
                 self._exchange(self._setup)
             seconds = max(0.0, min(self._seconds, deadline - time.monotonic()))
+            ends = time.monotonic() + seconds
             timer = threading.Timer(seconds, self._process.kill)
             timer.start()
             try:
                 return self._exchange(request)
             except (EOFError, OSError, pickle.UnpicklingError):
+                is_late = time.monotonic() >= ends
                 self.close()
-                if timer.finished.is_set():
-                    return QueryRefused(
-                        f"The query was stopped after {self._seconds:g} s. Tie each table to the entity, and narrow its window."
-                    )
-                return _out_of_memory(self._gigabytes)
+                return _out_of_time() if is_late else _out_of_memory()
             except BaseException:
                 self.close()
                 raise
@@ -84,8 +82,13 @@ class Worker:
         return pickle.load(self._process.stdout)
 
 
-def _out_of_memory(gigabytes: float) -> QueryRefused:
-    return QueryRefused(f"The query needs more than {gigabytes:g} GB of memory. Aggregate before joining.")
+# These name no limit: a resumed run may have other limits, and must still repeat its requests to a model.
+def _out_of_time() -> QueryRefused:
+    return QueryRefused("The query ran too long and was stopped. Tie each table to the entity, and narrow its window.")
+
+
+def _out_of_memory() -> QueryRefused:
+    return QueryRefused("The query needs too much memory. Aggregate before joining.")
 
 
 def _serve(requests: BinaryIO, replies: BinaryIO) -> None:
@@ -110,10 +113,10 @@ def _serve(requests: BinaryIO, replies: BinaryIO) -> None:
                 sql, moment, limit = request
                 visible = apply_visibility(parse(sql), timeline, moment, moment, context=None)
                 reply = timeline.engine.arrow(f"SELECT * FROM ({visible}) LIMIT {limit}")
-        except duckdb.Error as error:
+        except (duckdb.Error, pa.ArrowException) as error:
             reply = QueryError(str(error))
         if isinstance(reply, QueryError) and str(reply).startswith("Out of Memory"):
-            reply = _out_of_memory(gigabytes)
+            reply = _out_of_memory()
 
 
 def _die_with(parent: int) -> None:

@@ -35,6 +35,8 @@ def initial_state(rounds: int) -> State:
         hint="",
         selection={},
         proposals={},
+        unusable={},
+        answered=False,
         shortlist=[],
         steps=[],
         trials=[],

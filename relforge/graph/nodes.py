@@ -7,10 +7,12 @@ from typing import Any
 from langgraph.runtime import Runtime
 
 from relforge.agents.builtin import PAPER_CANDIDATES
-from relforge.agents.roles import Trial
+from relforge.agents.roles import Metered, Trial
+from relforge.errors import ProviderError
 from relforge.features.feature import Feature
 from relforge.graph.acceptance import judge
 from relforge.graph.state import Context, Event, State, briefing, kept_steps
+from relforge.llm import UnusableReply
 from relforge.tools.workbench import SEARCH_ENDS
 
 Update = dict[str, Any]
@@ -43,16 +45,24 @@ def select_schema(state: State, runtime: Runtime[Context]) -> Update:
 
 def generate(state: Instance, runtime: Runtime[Context]) -> Update:
     agents, instance = runtime.context.teams[state["team"]], state["instance"]
-    features = agents.generate(briefing(state), instance)
-    runtime.context.report(
-        Event(state["round"], f"generator {instance + 1}", f"{len(features)} {agents.name} proposals")
-    )
-    return {"proposals": {str(instance): [feature.model_dump() for feature in features]}}
+    try:
+        features, fault = agents.generate(briefing(state), instance), ""
+    except UnusableReply as error:
+        features, fault = [], str(error)
+    summary = fault or f"{len(features)} {agents.name} proposals"
+    runtime.context.report(Event(state["round"], f"generator {instance + 1}", summary))
+    return {
+        "proposals": {str(instance): [feature.model_dump() for feature in features]},
+        "unusable": {str(instance): fault},
+    }
 
 
 def filter_by_reasoning(state: State, runtime: Runtime[Context]) -> Update:
     context, before = runtime.context, briefing(state)
     settings, agents = context.bench.settings, context.teams[state["team"]]
+    is_model = isinstance(agents, Metered)
+    if is_model and all(state["unusable"].values()) and not state.get("answered"):
+        raise ProviderError(f"{state['unusable']['0']} No generator had a usable reply. Use another model, or none.")
     candidates = _pool(state, before.trials)
     if settings.reasoning_filter:
         chosen = agents.shortlist(before, candidates) if candidates else []
@@ -66,6 +76,7 @@ def filter_by_reasoning(state: State, runtime: Runtime[Context]) -> Update:
     going_on = {feature.id for feature in chosen}
     passed = [Trial(round=state["round"], feature=f, outcome="passed over") for f in candidates if f.id not in going_on]
     return {
+        "answered": is_model or state.get("answered", False),
         "shortlist": [feature.model_dump() for feature in chosen],
         "trials": state["trials"] + [trial.model_dump() for trial in passed],
     }
@@ -97,6 +108,11 @@ def give_feedback(state: State, runtime: Runtime[Context]) -> Update:
     # Another round takes about as long as the last, so it does not start close to the deadline.
     if context.bench.budget.left_until(0.7 * SEARCH_ENDS) < 0:
         return {"stopped": "the time budget ended"}
+    agents = context.teams[state["team"]]
+    if isinstance(agents, Metered) and agents.exhausted:
+        return {"stopped": agents.exhausted}
+    if all(state["unusable"].values()):
+        return {"stopped": "the model gave no usable reply in the last round"}
     if state["progressed"] and state["rounds_left"] > 1:
         return {"rounds_left": state["rounds_left"] - 1}
     if state["team"] + 1 < len(context.teams):
@@ -107,7 +123,8 @@ def give_feedback(state: State, runtime: Runtime[Context]) -> Update:
 def _pool(state: State, trials: list[Trial]) -> list[Feature]:
     """The instances' proposals in a fixed order, without SQL that was tried before, and with names made distinct."""
     tried = {trial.feature.id for trial in trials if trial.outcome != "passed over"}
-    names, pooled = {trial.feature.name for trial in trials if trial.feature.origin != "library"}, {}
+    names = {t.feature.name for t in trials if t.feature.origin != "library" and t.feature.id in tried}
+    pooled: dict[str, Feature] = {}
     for instance in sorted(state["proposals"], key=int):
         for feature in (Feature(**fields) for fields in state["proposals"][instance]):
             if feature.id in tried or feature.id in pooled:

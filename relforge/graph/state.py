@@ -20,6 +20,10 @@ class State(TypedDict):
     selection: Selection
     proposals: Annotated[dict[str, list[Plain]], lambda old, new: old | new]
     """By instance. Each round overwrites the last."""
+    unusable: Annotated[dict[str, str], lambda old, new: old | new]
+    """By instance: why its model's replies were of no use this round, or nothing."""
+    answered: bool
+    """Whether a model has ever given a generator a usable reply."""
     shortlist: list[Plain]
     steps: list[list[Plain]]
     trials: list[Plain]

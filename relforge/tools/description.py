@@ -92,6 +92,8 @@ def _block(sharing: Sharing, table: str, columns: Sequence[str] | None, statisti
         until = sql_name(known_at) if known_at in types else "it is known"
         detail = sharing.column(table, column) if statistics else ""
         entry = f"{sql_name(column)} {types[column]}" + f" [NULL until {until}]" * (column in late)
+        is_identifier = sharing.profiles[table].columns[column].kind == "identifier"
+        entry += " [identifier]" * (is_identifier and column not in spec.primary_key)
         entries.append(entry + f": {detail}" * bool(detail))
     if more := len(columns) - len(entries):
         entries.append(f"({LEFT_OUT} {more} more columns)")

@@ -27,6 +27,12 @@ CELL_CHARACTERS, ERROR_CHARACTERS, RESULT_CHARACTERS = 60, 400, 2500
 RESULT_ROWS = 25
 # DuckDB raises these before it reads a row.
 _BEFORE_READING = ("Binder Error", "Catalog Error", "Parser Error")
+# How the messages of `prepare` start that speak only of names and keys.
+_ABOUT_NAMES = re.compile(r"The task names the|No chain of|VIA |An aggregate over|There are \d+ ways")
+_UNFIT = (
+    "The data does not support it, and the details are withheld. The likely causes: too few rows or only one class, "
+    "a window too long for the history, a table with no time or key, or a value of the wrong type."
+)
 _WITHHELD = (
     "The query failed on a value, and the message is withheld because it may quote one. "
     "Use TRY_CAST and try_strptime, keep log and sqrt within their domains, and give each subquery one row."
@@ -79,6 +85,11 @@ class Sharing:
 
     def failure(self, error: QueryError) -> str:
         return self.error(str(error), not isinstance(error, QueryRefused))
+
+    def task_error(self, message: str, has_read_data: bool) -> str:
+        """Why a predictive query failed. Once it has parsed, the reason may quote classes and dates."""
+        is_safe = not has_read_data or self.level == "rows" or _ABOUT_NAMES.match(message)
+        return self.error(message, may_quote_cells=False) if is_safe else _UNFIT
 
     def query(self, sql: str, run: RunQuery) -> str:
         """Guard and run a model's exploratory query. The result, or the reason why there is none."""
