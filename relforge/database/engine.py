@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from relforge.database.database import Database
+from relforge.database.schema import Schema
 from relforge.database.sql import literal, quote
 
 MAX_SPILL = "50GB"
@@ -40,6 +41,19 @@ class Engine:
         self.execute(f"SET allowed_paths = [{', '.join(paths.values())}]; SET enable_external_access = false")
         for name, path in paths.items():
             self._attach(name, f"read_parquet({path}, hive_partitioning = false)")
+
+    @classmethod
+    def empty(cls, schema: Schema, types: dict[str, dict[str, str]]) -> "Engine":
+        """Tables of these types without rows, on which a query can be bound and described."""
+        engine = cls(Database("an empty copy", schema, {}))
+        engine.types = types
+        for table, columns in types.items():
+            engine.create(f"raw.{quote(table)}", columns)
+        return engine
+
+    def create(self, relation: str, columns: dict[str, str]) -> None:
+        listed = ", ".join(f"{quote(name)} {kind}" for name, kind in columns.items())
+        self.execute(f"CREATE OR REPLACE TABLE {relation} ({listed})")
 
     def execute(self, sql: str) -> duckdb.DuckDBPyConnection:
         return self._cursor.execute(sql)

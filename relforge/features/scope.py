@@ -36,7 +36,7 @@ def conjuncts(condition: exp.Expr) -> list[exp.Expr]:
 def flatten_latest(
     select: exp.Select, outputs: dict[str, exp.Expr], timeline: Timeline
 ) -> tuple[exp.Select, dict[str, exp.Expr]]:
-    """See through `SELECT ... FROM (SELECT ... ORDER BY ... LIMIT k)`: the inner query, and the outputs in its terms."""
+    """See through `SELECT ... FROM (SELECT ... ORDER BY ... LIMIT k)`: the inner query, and outputs in its terms."""
     inner = select.args["from_"].this if select.args.get("from_") else None
     if not (isinstance(inner, exp.Subquery) and inner.this.args.get("limit")):
         return select, outputs
@@ -74,7 +74,7 @@ def flatten_latest(
 
 
 class Scope:
-    """Inner joins of stored tables and unnested lists, or one subquery that does not depend on the entity."""
+    """Joins of stored tables and unnested lists, or one subquery that does not depend on the entity."""
 
     def __init__(self, select: exp.Select, timeline: Timeline) -> None:
         self.timeline = timeline
@@ -93,14 +93,11 @@ class Scope:
         elif first:
             self._add(first)
             for join in select.args.get("joins") or []:
-                if only_clauses(join, "this", "on", "kind").kind not in ("", "INNER", "CROSS"):
-                    raise Unrecognised
-                self._add(join.this)
-                self.predicates += [join.args["on"]] if join.args.get("on") else []
+                self._join(only_clauses(join, "this", "on", "kind", "side"))
 
     @property
     def tables_sql(self) -> str:
-        return ", ".join(self._parts)
+        return " ".join(self._parts)
 
     @property
     def column_names(self) -> set[str]:
@@ -155,13 +152,29 @@ class Scope:
     def row_test(self, alias: str) -> exp.Expr:
         return parse(f"SELECT {self.timeline.row_test(self._tables[alias], alias, '$as_of', ENTITY)}").selects[0]
 
-    def _add(self, item: exp.Expr) -> None:
+    def _join(self, join: exp.Join) -> None:
+        alias, on = self._add(join.this), join.args.get("on")
+        if not join.side and join.kind in ("", "INNER", "CROSS"):
+            self._parts[-1] = f"CROSS JOIN {self._parts[-1]}"
+            self.predicates += [on] if on else []
+        elif join.side == "LEFT" and join.kind in ("", "OUTER") and on and alias in self._tables.keys() - self.timed:
+            # The table's rows are always there, so an event has the same matches at every cutoff.
+            self._parts[-1] = f"LEFT JOIN {self._parts[-1]} ON {render(self._unchanging(on))}"
+        else:
+            raise Unrecognised
+
+    def _unchanging(self, node: Node) -> Node:
+        """Resolve an expression that must not depend on the task row, nor on values that become known late."""
+        self.resolve(node)
+        leaves = node.find_all(exp.Column, exp.Placeholder, exp.Query)
+        if any(not isinstance(n, exp.Column) or n.table == ENTITY or self.known_from(n) for n in leaves):
+            raise Unrecognised
+        return node
+
+    def _add(self, item: exp.Expr) -> str:
         alias = f"t{len(self._parts)}"
         if isinstance(item, exp.Unnest) and len(item.expressions) == len(item.alias_column_names) == 1:
-            self.resolve(only_clauses(item, "expressions", "alias"))
-            leaves = list(item.find_all(exp.Column, exp.Placeholder, exp.Query))
-            if any(not isinstance(n, exp.Column) or n.table == ENTITY or self.known_from(n) for n in leaves):
-                raise Unrecognised
+            self._unchanging(only_clauses(item, "expressions", "alias"))
             names = item.alias_column_names
             self._parts.append(f"unnest({render(item.expressions[0])}) AS {alias}({quote(names[0])})")
         elif not isinstance(item, exp.Table) or only_clauses(item, "this", "alias").alias_column_names:
@@ -179,6 +192,7 @@ class Scope:
         else:
             raise Unrecognised
         self._name(item, alias, names)
+        return alias
 
     def _add_derived(self, select: exp.Select, item: exp.Expr | None) -> None:
         if item is None or select.args.get("joins"):

@@ -31,6 +31,7 @@ from relforge.tools.workbench import Workbench
 
 THREAD = RunnableConfig(configurable={"thread_id": "search"}, recursion_limit=10_000, max_concurrency=16)
 ENGINE_MEMORY_SHARE = 0.4
+STOPPED = "the user stopped it"
 
 
 class Search(AbstractContextManager["Search"]):
@@ -96,14 +97,57 @@ class Search(AbstractContextManager["Search"]):
         elif not state["stopped"]:
             self._invoke(state)
 
+    def more(self, rounds: int | None = None, hint: str = "") -> None:
+        """Go on after any ending: for exactly `rounds` by the last team, or else for as long as rounds gain.
+
+        A search that has had no round yet starts with the built-in agents, and `rounds` is then its limit.
+        """
+        self.halt()
+        last = len(self._context.teams) - 1
+        again = {"stopped": "", "hint": hint}
+        if not self.state["round"]:
+            self._invoke(self.state | again | {"team": 0, "rounds_left": rounds or self.settings.rounds})
+        elif not rounds:
+            team = last if hint else min(self.state["team"], last)
+            self._invoke(self.state | again | {"team": team, "rounds_left": self.settings.rounds})
+        else:
+            for _ in range(rounds):
+                self._invoke(self.state | again | {"team": last, "rounds_left": 1})
+
+    def halt(self) -> None:
+        """End the search at its last validated round, and forget a round that was cut short."""
+        state = self.state
+        done = max(0, len(state["scores"]) - 1)
+        if self._graph.get_state(THREAD).next or state["round"] > done:
+            trials = [trial for trial in state["trials"] if trial["round"] <= done]
+            self.amend(round=done, trials=trials, stopped=STOPPED)
+
+    def amend(self, **changes: Any) -> None:
+        """Change the state between rounds."""
+        state = self.state | changes
+        self._graph.update_state(THREAD, state | {"stopped": state["stopped"] or STOPPED}, as_node="give_feedback")
+        self._write_trials()
+
+    def interrupt(self) -> None:
+        """From any thread: end the queries under way and refuse further model calls.
+
+        The workbench may remember those queries as failed, so `halt` and close this search, and open it again.
+        """
+        self.ledger.token_budget = 0
+        self.bench.timeline.engine.interrupt()
+        self.bench.worker.close()
+
     def _invoke(self, update: Any) -> None:
         try:
             self._graph.invoke(update, THREAD, context=self._context, durability="sync")
         except BudgetSpent:
             self._graph.update_state(THREAD, {"stopped": "the token budget ended"}, as_node="give_feedback")
         finally:
-            lines = (Trial(**trial).model_dump_json() + "\n" for trial in self.state["trials"])
-            records.write_text(self.folder / records.TRIALS, "".join(lines))
+            self._write_trials()
+
+    def _write_trials(self) -> None:
+        lines = (Trial(**trial).model_dump_json() + "\n" for trial in self.state["trials"])
+        records.write_text(self.folder / records.TRIALS, "".join(lines))
 
     def _connect_models(self) -> Any:
         if not self.settings.llm:

@@ -1,0 +1,140 @@
+"""A user's changes to a search between its rounds. All of them are judged on validation folds alone."""
+
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+from sqlglot import exp
+
+from relforge.agents.roles import Trial
+from relforge.database.engine import Engine
+from relforge.errors import QueryError
+from relforge.features.edit import narrow
+from relforge.features.feature import ENTITY, Feature
+from relforge.features.rewrite import base_tables, parse
+from relforge.features.values import fingerprint
+from relforge.graph.acceptance import judge
+from relforge.graph.state import kept_steps
+from relforge.runs import records
+from relforge.runs.folder import claim
+from relforge.runs.search import Search
+from relforge.settings import Settings
+from relforge.tasks.prepare import prepare
+from relforge.tasks.task import Task
+from relforge.tools.workbench import Steps
+
+DROPPED = "The user dropped it."
+
+
+def current_steps(search: Search) -> list[list[Feature]]:
+    """The kept features; before any round, the entity's own table."""
+    return kept_steps(search.state) or [search.bench.library.baseline()]
+
+
+def go_on(search: Search, rounds: int | None = None, hint: str = "") -> None:
+    """More rounds, from which nothing that the user dropped comes back."""
+    _outdate(search)
+    search.more(rounds, hint)
+    drop(search, [])
+
+
+def offer(search: Search, feature: Feature) -> Trial:
+    """Judge a feature as one that a generator wrote, and keep it if it helps."""
+    search.halt()
+    verdict = judge(search.bench, search.state["round"], current_steps(search), [feature])
+    _store(search, verdict.steps, verdict.trials)
+    return verdict.trials[0]
+
+
+def drop(search: Search, columns: list[tuple[Feature, str]]) -> None:
+    """Remove these columns, those dropped before, and every other with the same values as one of them."""
+    search.halt()
+    bench, state = search.bench, search.state
+    trials = [
+        Trial(round=state["round"], feature=narrow(feature, {column: column}), outcome="rejected", error=DROPPED)
+        for feature, column in columns
+    ]
+    unwanted = [t.feature for t in [*(Trial(**fields) for fields in state["trials"]), *trials] if t.error == DROPPED]
+    if not unwanted:
+        return
+    outcomes = [outcome for outcome in bench.compute(unwanted).values() if not isinstance(outcome, QueryError)]
+    prints = {fingerprint(values) for outcome in outcomes for values in outcome.values()}
+
+    def remainder(feature: Feature) -> Feature | None:
+        if isinstance(outcome := bench.compute([feature])[feature.id], QueryError):
+            return feature
+        return _only(feature, {column: fingerprint(values) not in prints for column, values in outcome.items()})
+
+    _store(search, _each(search, remainder), trials)
+
+
+def hide(search: Search, table: str, column: str) -> Task:
+    """Remove what reads a column, and hide it from the task. Close the search, and open it with the task returned."""
+    search.halt()
+    bench, task = search.bench, search.examples.task
+    task = task.model_copy(update={"hide": [*task.hide, f"{table}.{column}"]})
+
+    def reads(feature: Feature) -> bool:
+        return _reads(feature.sql, table, column, task.entity)
+
+    def remainder(feature: Feature) -> Feature | None:
+        if not reads(feature):
+            return feature
+        if isinstance(outcome := bench.compute([feature])[feature.id], QueryError):
+            return None
+        rest = _only(feature, {name: not reads(narrow(feature, {name: name})) for name in outcome})
+        return None if rest and reads(rest) else rest
+
+    with closing(Engine(bench.timeline.engine.database)) as engine:
+        examples = prepare(engine, task, search.settings.seed)
+        if search.state["steps"]:
+            _store(search, _each(search, remainder), [])
+        (search.folder / records.MANIFEST).unlink()
+        claim(search.folder, engine, examples, search.settings)
+    return examples.task
+
+
+def adopt_settings(folder: Path, settings: Settings) -> None:
+    """Let the search in `folder` go on with other settings, such as another model."""
+    if (path := folder / records.MANIFEST).exists():
+        records.write(path, records.read(path, records.Manifest).model_copy(update={"settings": settings}))
+
+
+def _each(search: Search, remainder: Callable[[Feature], Feature | None]) -> Steps:
+    steps = current_steps(search)
+    search.bench.compute([feature for step in steps for feature in step])  # together, so that they share scans
+    return [[rest for feature in step if (rest := remainder(feature))] for step in steps]
+
+
+def _only(feature: Feature, stays: dict[str, bool]) -> Feature | None:
+    if all(stays.values()):
+        return feature
+    names = {column: column for column in stays if stays[column]}
+    return narrow(feature, names) if names else None
+
+
+def _reads(sql: str, table: str, column: str, entity: str) -> bool:
+    """Errs towards yes: a name that is not tied to another stored table counts."""
+    query = parse(sql)
+    sources = {(source.alias_or_name.lower(), source.name.lower()) for source in base_tables(query)}
+    sources.add((ENTITY, entity.lower()))
+    own = {alias for alias, name in sources if name == table.lower()}
+    others = {alias for alias, _ in sources} - own
+    named = {found.table.lower() for found in query.find_all(exp.Column) if found.name.lower() == column.lower()}
+    joined = {key.name.lower() for join in query.find_all(exp.Join) for key in join.args.get("using") or []}
+    return bool(own and (named - others or column.lower() in joined))
+
+
+def _store(search: Search, steps: Steps, trials: list[Trial]) -> None:
+    """The latest round's score becomes that of `steps`."""
+    state, evaluate = search.state, search.bench.evaluate
+    plain = [[feature.model_dump() for feature in step] for step in steps]
+    scores = [*state["scores"][:-1], evaluate(steps).score] if state["round"] else [evaluate(steps[:1]).score]
+    if plain != state["steps"]:
+        _outdate(search)
+    search.amend(steps=plain, scores=scores, trials=state["trials"] + [trial.model_dump() for trial in trials])
+
+
+def _outdate(search: Search) -> None:
+    """A folder with a result counts as finished, and its model no longer matches the search."""
+    (search.folder / records.RESULT).unlink(missing_ok=True)
