@@ -152,7 +152,7 @@ class ModelAgents:
         with suppress(*NO_ANSWER):
             advice = self._ask("feedback", {"results": results, "count": LESSONS}, Advice)
             for position, lesson in enumerate(advice.lessons[:LESSONS]):
-                self.notebook.note(f"{briefing.round}.{position}", " ".join(lesson.split())[:400])
+                self.notebook.note(briefing.round, position, " ".join(lesson.split())[:400])
 
     def _repaired(self, role: str, variables: dict[str, Any], desk: Desk, features: list[Feature]) -> list[Feature]:
         """The features, with those that fail replaced by the model's corrections. What still fails stays as it is."""

@@ -58,7 +58,7 @@ def results_variables(notebook: Notebook, briefing: Briefing, topic: str) -> dic
         "score": sharing.figure(f"It scores {bench.evaluate(briefing.steps).score:.4f}. "),
         "strongest": list(dict.fromkeys(strongest)),
         "tried": [in_words(trial, sharing) for trial in shown],
-        "lessons": notebook.advice(f"{bench.task.sentence} {briefing.hint} {topic}", LESSONS),
+        "lessons": notebook.advice(f"{bench.task.sentence} {briefing.hint} {topic}", briefing.round, LESSONS),
     }
 
 

@@ -39,31 +39,43 @@ class Notebook:
     def record(self, trials: list[Trial]) -> None:
         self.memory.add(self._lesson(trial) for trial in trials if trial.outcome not in ("duplicate", "passed over"))
 
-    def note(self, key: str, text: str) -> None:
-        """Keep advice that is not about one trial. `key` is unique in the run."""
-        task, share = self.bench.task.sentence, self.bench.settings.share
-        self.memory.add(
-            [Lesson(id=f"{self.run}:note:{key}", text=text, run=self.run, task=task, share=share, kept=False)]
-        )
+    def note(self, round: int, position: int, text: str) -> None:
+        """Keep advice that is not about one trial."""
+        key, task, share = f"{self.run}:note:{round}.{position}", self.bench.task.sentence, self.bench.settings.share
+        self.memory.add([Lesson(id=key, text=text, run=self.run, round=round, task=task, share=share, kept=False)])
 
-    def recall(self, query: str, limit: int, kept: bool | None = None) -> list[Lesson]:
-        return self.memory.recall(query, self.bench.settings.share, limit, kept)
+    def advice(self, query: str, round: int, limit: int) -> list[str]:
+        """The nearest notes of earlier rounds and runs, and those runs' trials of written features.
 
-    def advice(self, query: str, limit: int) -> list[str]:
-        """The nearest notes, and trials of written features in other runs. This run's trials are in its briefing."""
+        This run's trials are in its briefing. Nothing later is recalled, so that a resumed run repeats its requests.
+        """
+
+        def wanted(lesson: Lesson) -> bool:
+            if lesson.run == self.run:
+                return ":note:" in lesson.id and lesson.round < round
+            return lesson.id in earlier and (":note:" in lesson.id or bool(lesson.feature))
+
+        earlier = self._earlier
         return [
             lesson.text if lesson.run == self.run else f"For the task {lesson.task[:200]!r}: {lesson.text}"
-            for lesson in self.recall(query, RECALL_WIDTH)
-            if ":note:" in lesson.id or (lesson.feature and lesson.run != self.run)
-        ][:limit]
+            for lesson in self.memory.recall(query, self.bench.settings.share, limit, wanted)
+        ]
 
     def proven_features(self) -> list[Feature]:
         """Features that a model or a user wrote in earlier runs, which were kept and which fit this task."""
-        query = " ".join([self.bench.task.sentence, *self.bench.timeline.tables])
-        lessons = self.recall(query, RECALL_WIDTH, kept=True) if self.bench.settings.memory_dir else []
-        stored = [lesson.feature for lesson in lessons if lesson.feature and lesson.run != self.run]
+
+        def wanted(lesson: Lesson) -> bool:
+            return lesson.id in earlier and lesson.run != self.run and lesson.kept and bool(lesson.feature)
+
+        query, earlier = " ".join([self.bench.task.sentence, *self.bench.timeline.tables]), self._earlier
+        lessons = self.memory.recall(query, self.bench.settings.share, RECALL_WIDTH, wanted)
+        stored = [lesson.feature for lesson in lessons if lesson.feature]
         features = [Feature.model_validate(fields | {"origin": "model"}) for fields in stored]
         return [feature for feature in features if not self.bench.refusal(feature)][:RECALLED_FEATURES]
+
+    @cached_property
+    def _earlier(self) -> set[str]:
+        return self.memory.before(self.run) if self.bench.settings.memory_dir else set()
 
     def _lesson(self, trial: Trial) -> Lesson:
         feature, share = trial.feature, self.bench.settings.share
@@ -72,6 +84,7 @@ class Notebook:
             id=f"{self.run}:{feature.id}",
             text=trial.sentence if feature.origin == "library" else in_words(trial, self.sharing),
             run=self.run,
+            round=trial.round,
             task=self.bench.task.sentence,
             tables=sorted({table.name for table in base_tables(parse(feature.sql))}) if written else [],
             # The library names features after cells, and a user may have typed some into a query.

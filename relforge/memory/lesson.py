@@ -17,6 +17,7 @@ class Lesson(BaseModel):
     """Unique among all the runs that share a memory."""
     text: str
     run: str
+    round: int = 0
     task: str
     tables: list[str] = []
     share: Share

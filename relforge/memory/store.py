@@ -7,12 +7,13 @@ be shared between processes, and an index that is never saved can be neither sta
 import threading
 import uuid
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any, get_args
 
 from filelock import FileLock
+from pydantic import BaseModel
 
 from relforge import jsonl
 from relforge.errors import InputError
@@ -27,6 +28,11 @@ _CHROMA = threading.Lock()
 """Chroma's in-memory clients share one system per process, and starting it is not thread-safe."""
 
 
+class _Start(BaseModel):
+    run: str
+    lessons: int
+
+
 class Memory:
     """The lessons in `folder`. Any number of threads and processes may use one folder at once."""
 
@@ -35,7 +41,7 @@ class Memory:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"Cannot keep memory in {folder}: {error.strerror}. Choose another folder.") from None
-        self._log = folder / "lessons.jsonl"
+        self._log, self._starts = folder / "lessons.jsonl", folder / "starts.jsonl"
         self._writing = FileLock(folder / "lessons.lock")
         self._indexed: set[str] = set()
 
@@ -45,14 +51,21 @@ class Memory:
             known = self._read()
             jsonl.append(self._log, {lesson.id: lesson for lesson in lessons if lesson.id not in known}.values())
 
-    def recall(self, query: str, share: Share, limit: int, kept: bool | None = None) -> list[Lesson]:
-        """The lessons nearest to `query`, best first, among those written under `share` or a stricter one."""
+    def before(self, run: str) -> set[str]:
+        """The ids of the lessons that were here when `run` first asked. A resumed run gets the same answer."""
+        with self._writing:
+            known = list(self._read())
+            counts = {start.run: start.lessons for start in jsonl.read(self._starts, _Start)}
+            if run not in counts:
+                jsonl.append(self._starts, [_Start(run=run, lessons=len(known))])
+        return set(known[: counts.get(run)])
+
+    def recall(
+        self, query: str, share: Share, limit: int, wanted: Callable[[Lesson], bool] = lambda lesson: True
+    ) -> list[Lesson]:
+        """The `wanted` lessons nearest to `query`, best first, among those written under `share` or a stricter one."""
         allowed = _OPENNESS[: _OPENNESS.index(share) + 1]
-        lessons = {
-            key: lesson
-            for key, lesson in self._read().items()
-            if lesson.share in allowed and kept in (None, lesson.kept)
-        }
+        lessons = {key: lesson for key, lesson in self._read().items() if lesson.share in allowed and wanted(lesson)}
         if not lessons or limit < 1:
             return []
         with _CHROMA:

@@ -22,7 +22,7 @@ def test_recall_ranks_by_relevance_across_spellings(tmp_path):
     memory.add([lesson("tags", "tags of the post did nothing", kept=False)])
     assert ids(memory.recall("lastOrders", "rows", 1)) == ["gap"]
     assert ids(memory.recall("wind_speed", "rows", 2))[0] == "wind"
-    assert ids(memory.recall("wind_speed", "rows", 9, kept=False)) == ["tags"]
+    assert ids(memory.recall("wind_speed", "rows", 9, lambda found: not found.kept)) == ["tags"]
     assert len(memory.recall("", "rows", 9)) == 3
 
 
@@ -64,3 +64,11 @@ def test_a_file_is_no_memory_folder(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match="Choose another folder"):
         Memory(tmp_path / "file")
+
+
+def test_a_resumed_run_sees_the_memory_as_it_first_did(tmp_path):
+    Memory(tmp_path).add([lesson("old")])
+    assert Memory(tmp_path).before("first") == {"old"}
+    Memory(tmp_path).add([lesson("new")])
+    assert Memory(tmp_path).before("first") == {"old"}
+    assert Memory(tmp_path).before("second") == {"old", "new"}
