@@ -8,7 +8,7 @@ from importlib import import_module
 
 from relforge.errors import InputError, ProviderError
 
-COMMANDS = ("demo", "inspect", "run", "score", "refit", "bench")
+COMMANDS = ("demo", "inspect", "run", "score", "export", "refit", "bench")
 
 
 def main(argv: list[str] | None = None) -> int:

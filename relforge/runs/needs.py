@@ -58,9 +58,8 @@ def connect_needed(
     stored = with_reading_settings(manifest.database, needed, schema)
 
     def attempt(columns: Columns) -> Database:
-        tables = {name: _narrowed(stored, name, columns, manifest) for name in stored.tables if name in columns}
         types = trained_types(manifest, columns)
-        return connect(source, stored.model_copy(update={"tables": tables}), types=types, progress=progress)
+        return connect(source, needed_schema(stored, columns, manifest), types=types, progress=progress)
 
     try:
         return attempt(needed)
@@ -77,6 +76,11 @@ def connect_needed(
             return attempt(needed | parents)
         except InputError:
             raise error from None
+
+
+def needed_schema(schema: Schema, needed: Columns, manifest: Manifest) -> Schema:
+    tables = {name: _narrowed(schema, name, needed, manifest) for name in schema.tables if name in needed}
+    return schema.model_copy(update={"tables": tables})
 
 
 def trained_types(manifest: Manifest, needed: Columns) -> dict[str, dict[str, str]]:

@@ -18,6 +18,7 @@ from relforge.features.guard import syntax
 from relforge.ml.model import Model, ModelCard
 from relforge.runs import records
 from relforge.runs.drift import DriftMeter
+from relforge.runs.export import Export, export
 from relforge.runs.needs import SchemaFile, connect_needed, needed_columns
 from relforge.runs.records import KeptFeatures, Manifest, Result
 from relforge.runs.scorer import Batch, Rows, Scorer
@@ -85,6 +86,12 @@ class Run:
     def sql(self) -> str:
         """The kept features as readable SQL."""
         return (self.folder / "features.sql").read_text(encoding="utf-8")
+
+    def export(
+        self, dialect: str, *, rows_table: str = "task_rows", namespace: str | None = None, dbt: bool = False
+    ) -> Export:
+        """SQL for duckdb, postgres, mysql or spark that computes the features of the rows in `rows_table`."""
+        return export(self, dialect, rows_table, namespace, dbt)
 
     def drift_meter(self) -> DriftMeter:
         return DriftMeter(self.card.codes, self.summary.training)
