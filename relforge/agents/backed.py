@@ -176,8 +176,7 @@ class ModelAgents:
         self, role: str, variables: dict[str, Any], answer: type[Reply], tools: Sequence[Tool] = (), steps: int = 1
     ) -> Reply:
         messages = prompts.messages(role.partition("-")[0], **task_variables(self.bench, self.sharing), **variables)
-        client, seconds = self.models.clients[role], self.bench.budget.left_until(MODELS_END)
-        return within(seconds, lambda: client.converse(role, messages, tools, answer, steps))
+        return within(self.bench, lambda: self.models.clients[role].converse(role, messages, tools, answer, steps))
 
     def _database(self, selection: Selection) -> dict[str, Any]:
         timeline = self.bench.timeline
@@ -213,11 +212,12 @@ class ModelAgents:
         return {t: [c for c in timeline.columns(t) if c in names] for t, names in wanted.items() if known}
 
 
-def within(seconds: float, work: Callable[[], Answer]) -> Answer:
-    """The result of `work`, or OutOfTime after `seconds`. A call that is under way is then left to end by itself."""
-    if seconds == float("inf"):
-        return work()
-    if seconds <= 0:
+def within(bench: Workbench, work: Callable[[], Answer]) -> Answer:
+    """The result of `work`, or OutOfTime. A call that is under way is then left to end by itself.
+
+    The budget is read again and again, because stopping a search ends it early.
+    """
+    if bench.budget.left_until(MODELS_END) <= 0:
         raise OutOfTime
     future: Future[Answer] = Future()
 
@@ -228,6 +228,7 @@ def within(seconds: float, work: Callable[[], Answer]) -> Answer:
             future.set_exception(error)
 
     threading.Thread(target=settle, daemon=True).start()
-    if not wait([future], seconds).done:
-        raise OutOfTime
+    while not wait([future], 0.1).done:
+        if bench.budget.left_until(MODELS_END) <= 0:
+            raise OutOfTime
     return future.result()

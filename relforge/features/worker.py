@@ -5,8 +5,10 @@ DuckDB's own memory limit and interrupt do not reach inside a scalar function, s
 
 import os
 import pickle
+import shutil
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from contextlib import suppress
@@ -26,6 +28,7 @@ from relforge.features.rewrite import apply_visibility, parse
 
 # What the interpreter and its libraries take, besides the query.
 OVERHEAD_GB = 1.5
+_GONE = (EOFError, OSError, ValueError, pickle.UnpicklingError)
 
 
 class Worker:
@@ -35,6 +38,7 @@ class Worker:
         self._setup = (timeline.engine.database, timeline.visibility, rows, gigabytes)
         self._seconds = seconds
         self._process: subprocess.Popen[bytes] | None = None
+        self._scratch = ""
         self._lock = threading.Lock()
 
     def compute(self, feature: Feature, deadline: float = float("inf")) -> Outcome:
@@ -48,24 +52,37 @@ class Worker:
         if process := self._process:
             self._process = None
             process.kill()
-            with suppress(OSError):
+            # A signal handler can get here in the middle of a read from the same pipe.
+            with suppress(OSError, RuntimeError, ValueError):
                 process.communicate()
+            shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        """In a session of its own: dying of the terminal's Ctrl-C would look like a fault of the query."""
+        self._scratch = tempfile.mkdtemp(prefix="relforge-")
+        command = [sys.executable, "-P", "-m", __name__, self._scratch, str(os.getpid())]
+        environment = {k: v for k, v in os.environ.items() if not k.endswith("_API_KEY")}
+        pipe, quiet = subprocess.PIPE, subprocess.DEVNULL
+        self._process = process = subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, stderr=quiet, env=environment, start_new_session=True
+        )
+        try:
+            _exchange(process, self._setup)
+        except _GONE:
+            self.close()
+            raise OSError(None, "The process for queries did not start. Memory or disk may be full") from None
+        return process
 
     def _ask(self, request: object, deadline: float) -> Any:
         with self._lock:
-            if not self._process:
-                command = [sys.executable, "-P", "-m", __name__]
-                environment = {k: v for k, v in os.environ.items() if not k.endswith("_API_KEY")}
-                pipe, quiet = subprocess.PIPE, subprocess.DEVNULL
-                self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=quiet, env=environment)
-                self._exchange(self._setup)
+            process = self._process or self._start()
             seconds = max(0.0, min(self._seconds, deadline - time.monotonic()))
             ends = time.monotonic() + seconds
-            timer = threading.Timer(seconds, self._process.kill)
+            timer = threading.Timer(seconds, process.kill)
             timer.start()
             try:
-                return self._exchange(request)
-            except (EOFError, OSError, pickle.UnpicklingError):
+                return _exchange(process, request)
+            except _GONE:
                 is_late = time.monotonic() >= ends
                 self.close()
                 return _out_of_time() if is_late else _out_of_memory()
@@ -75,11 +92,12 @@ class Worker:
             finally:
                 timer.cancel()
 
-    def _exchange(self, request: object) -> Any:
-        assert self._process and self._process.stdin and self._process.stdout
-        pickle.dump(request, self._process.stdin)
-        self._process.stdin.flush()
-        return pickle.load(self._process.stdout)
+
+def _exchange(process: subprocess.Popen[bytes], request: object) -> Any:
+    assert process.stdin and process.stdout
+    pickle.dump(request, process.stdin)
+    process.stdin.flush()
+    return pickle.load(process.stdout)
 
 
 # These name no limit: a resumed run may have other limits, and must still repeat its requests to a model.
@@ -94,7 +112,7 @@ def _out_of_memory() -> QueryRefused:
 def _serve(requests: BinaryIO, replies: BinaryIO) -> None:
     database, visibility, rows, gigabytes = pickle.load(requests)
     timeline = Timeline(Engine(database, f"{0.8 * gigabytes}GB"), visibility)
-    computer = Computer(timeline, rows)
+    computer = Computer(timeline, rows) if visibility.entity else None  # without a task there are only queries
     if sys.platform == "linux":
         import resource
 
@@ -107,24 +125,29 @@ def _serve(requests: BinaryIO, replies: BinaryIO) -> None:
         replies.flush()
         request = pickle.load(requests)
         try:
-            if isinstance(request, Feature):
+            if computer and isinstance(request, Feature):
                 reply = computer.compute([request])[request.id]
             else:
                 sql, moment, limit = request
                 visible = apply_visibility(parse(sql), timeline, moment, moment, context=None)
                 reply = timeline.engine.arrow(f"SELECT * FROM ({visible}) LIMIT {limit}")
-        except (duckdb.Error, pa.ArrowException) as error:
+        except (duckdb.Error, pa.ArrowException, OSError) as error:
             reply = QueryError(str(error))
         if isinstance(reply, QueryError) and str(reply).startswith("Out of Memory"):
             reply = _out_of_memory()
 
 
-def _die_with(parent: int) -> None:
+def _die_with(parent: int, scratch: str) -> None:
     while os.getppid() == parent:
-        time.sleep(1)
+        time.sleep(0.5)
+    shutil.rmtree(scratch, ignore_errors=True)
     os._exit(1)
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_die_with, args=(os.getppid(),), daemon=True).start()
-    _serve(sys.stdin.buffer, sys.stdout.buffer)
+    tempfile.tempdir = sys.argv[1]  # what a killed query spilled there is its parent's to remove
+    threading.Thread(target=_die_with, args=(int(sys.argv[2]), sys.argv[1]), daemon=True).start()
+    try:
+        _serve(sys.stdin.buffer, sys.stdout.buffer)
+    finally:
+        shutil.rmtree(sys.argv[1], ignore_errors=True)

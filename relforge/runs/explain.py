@@ -33,6 +33,13 @@ def reasons(batch: "Batch") -> dict[str, pd.api.extensions.ExtensionArray]:
     return {f"reason_{rank}": pd.array(texts, "string") for rank, texts in enumerate(said, 1)}
 
 
+def strongest(batch: "Batch", row: int, count: int) -> list[tuple[str, str, float]]:
+    """For one row: the names and values of the features that moved its prediction most, and by how much."""
+    codes, pushes = batch.run.card.codes, _pushes(batch, slice(row, row + 1))[0]
+    order = [index for index in np.argsort(-np.abs(pushes), kind="stable")[:count] if pushes[index]]
+    return [(codes[i].name, _value(codes[i], batch.columns[codes[i].name], row), float(pushes[i])) for i in order]
+
+
 def in_words(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 

@@ -1,12 +1,13 @@
 """A search in progress. It can be stopped, resumed, steered and finished."""
 
+import math
 import sqlite3
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
-from filelock import FileLock, Timeout
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.sqlite import SqliteSaver
 
@@ -17,13 +18,12 @@ from relforge.budget import Budget
 from relforge.database.database import Database
 from relforge.database.engine import Engine
 from relforge.database.visibility import Timeline
-from relforge.errors import InputError
 from relforge.graph.loop import build, initial_state
 from relforge.graph.state import Context, Event, State
 from relforge.llm import BudgetSpent, Ledger
 from relforge.memory import Memory
 from relforge.runs import records
-from relforge.runs.folder import check_free, claim
+from relforge.runs.folder import CHECKPOINTS, check_free, checkpoint_errors, claim, locked
 from relforge.settings import Settings
 from relforge.tasks.prepare import prepare
 from relforge.tasks.task import Task
@@ -62,17 +62,15 @@ class Search(AbstractContextManager["Search"]):
             replay = settings.replay and settings.replay / records.EXCHANGES
             self.ledger = Ledger(folder / records.EXCHANGES, settings.token_budget, replay)
             models = self._connect_models()
+            shared = Memory(settings.memory_dir) if settings.memory_dir else None
+            stack.enter_context(locked(folder, resume))
             self.manifest = claim(folder, engine, self.examples, settings)
-            try:
-                stack.enter_context(FileLock(folder / ".lock", timeout=0, thread_local=False))
-            except Timeout:
-                raise InputError(f"Another process is running in {folder}. Wait for it, or stop it.") from None
-            notebook = Notebook(Memory(settings.memory_dir or folder / "memory"), self.bench, self.manifest.id)
+            notebook = Notebook(shared or Memory(folder / "memory"), self.bench, self.manifest.id)
             self._context = Context(self.bench, self._teams(models, notebook), self.report)
-            checkpoints = stack.enter_context(
-                closing(sqlite3.connect(folder / "checkpoints.sqlite", check_same_thread=False))
-            )
-            self._graph = build(SqliteSaver(checkpoints), settings.instances)
+            with checkpoint_errors(folder):
+                self._checkpoints = sqlite3.connect(folder / CHECKPOINTS, check_same_thread=False)
+            stack.callback(self._checkpoints.close)
+            self._graph = build(SqliteSaver(self._checkpoints), settings.instances)
             self._resources = stack.pop_all()
 
     def __exit__(self, *_: object) -> None:
@@ -80,45 +78,48 @@ class Search(AbstractContextManager["Search"]):
 
     @property
     def state(self) -> State:
-        try:
+        with checkpoint_errors(self.folder):
             stored = self._graph.get_state(THREAD).values
-        except sqlite3.DatabaseError:
-            path = self.folder / "checkpoints.sqlite"
-            raise InputError(
-                f"{path} is damaged. Delete it and resume: recorded model replies are used again."
-            ) from None
         return cast(State, initial_state(self.settings.rounds) | stored)
 
     def run(self) -> None:
         """Go on from the last checkpoint until the loop ends."""
         state = self.state
-        if self._graph.get_state(THREAD).next:
+        # `next` is empty after a kill between a step's writes and its checkpoint.
+        if self._graph.get_state(THREAD).tasks:
             self._invoke(None)
         elif not state["stopped"]:
             self._invoke(state)
 
-    def more(self, rounds: int | None = None, hint: str = "") -> None:
+    def more(self, rounds: int | None = None, hint: str = "", free: bool = False) -> None:
         """Go on after any ending: for exactly `rounds` by the last team, or else for as long as rounds gain.
 
         A search that has had no round yet starts with the built-in agents, and `rounds` is then its limit.
+        With `free`, the first team works alone.
         """
         self.halt()
-        last = len(self._context.teams) - 1
-        again = {"stopped": "", "hint": hint}
+        context = replace(self._context, teams=self._context.teams[: 1 if free else None])
+        last, again = len(context.teams) - 1, {"stopped": "", "hint": hint}
         if not self.state["round"]:
-            self._invoke(self.state | again | {"team": 0, "rounds_left": rounds or self.settings.rounds})
+            self._invoke(self.state | again | {"team": 0, "rounds_left": rounds or self.settings.rounds}, context)
         elif not rounds:
             team = last if hint else min(self.state["team"], last)
-            self._invoke(self.state | again | {"team": team, "rounds_left": self.settings.rounds})
+            self._invoke(self.state | again | {"team": team, "rounds_left": self.settings.rounds}, context)
         else:
             for _ in range(rounds):
-                self._invoke(self.state | again | {"team": last, "rounds_left": 1})
+                self._invoke(self.state | again | {"team": last, "rounds_left": 1}, context)
+                if self.state["stopped"].endswith("budget ended"):
+                    break
+
+    def restart_clock(self) -> None:
+        """Give what follows the whole time budget."""
+        self.budget = self.bench.budget = Budget(self.settings.time_budget)
 
     def halt(self) -> None:
         """End the search at its last validated round, and forget a round that was cut short."""
         state = self.state
         done = max(0, len(state["scores"]) - 1)
-        if self._graph.get_state(THREAD).next or state["round"] > done:
+        if self._graph.get_state(THREAD).tasks or state["round"] > done:
             trials = [trial for trial in state["trials"] if trial["round"] <= done]
             self.amend(round=done, trials=trials, stopped=STOPPED)
 
@@ -129,17 +130,23 @@ class Search(AbstractContextManager["Search"]):
         self._write_trials()
 
     def interrupt(self) -> None:
-        """From any thread: end the queries under way and refuse further model calls.
+        """From any thread: end the queries under way, and wait for no model's reply.
 
         The workbench may remember those queries as failed, so `halt` and close this search, and open it again.
         """
-        self.ledger.token_budget = 0
+        self.ledger.token_budget, self.bench.budget = 0, Budget(1, began=-math.inf)
         self.bench.timeline.engine.interrupt()
         self.bench.worker.close()
 
-    def _invoke(self, update: Any) -> None:
+    def abandon(self) -> None:
+        """Interrupt, and save nothing that the cut-short steps return, so that a resumed run takes them again."""
+        self._checkpoints.execute("PRAGMA query_only = true")
+        self.interrupt()
+
+    def _invoke(self, update: Any, context: Context | None = None) -> None:
         try:
-            self._graph.invoke(update, THREAD, context=self._context, durability="sync")
+            with checkpoint_errors(self.folder):
+                self._graph.invoke(update, THREAD, context=context or self._context, durability="sync")
         except BudgetSpent:
             self._graph.update_state(THREAD, {"stopped": "the token budget ended"}, as_node="give_feedback")
         finally:

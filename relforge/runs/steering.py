@@ -31,19 +31,34 @@ def current_steps(search: Search) -> list[list[Feature]]:
     return kept_steps(search.state) or [search.bench.library.baseline()]
 
 
-def go_on(search: Search, rounds: int | None = None, hint: str = "") -> None:
+def go_on(search: Search, rounds: int | None = None, hint: str = "", free: bool = False) -> None:
     """More rounds, from which nothing that the user dropped comes back."""
     _outdate(search)
-    search.more(rounds, hint)
+    search.more(rounds, hint, free)
     drop(search, [])
 
 
-def offer(search: Search, feature: Feature) -> Trial:
-    """Judge a feature as one that a generator wrote, and keep it if it helps."""
+def offer(search: Search, features: list[Feature]) -> list[Trial]:
+    """Judge features as a generator's, and keep those that help, even if the user dropped them earlier."""
     search.halt()
-    verdict = judge(search.bench, search.state["round"], current_steps(search), [feature])
+    verdict = judge(search.bench, search.state["round"], current_steps(search), features)
     _store(search, verdict.steps, verdict.trials)
-    return verdict.trials[0]
+    back = _fingerprints(search, [trial.feature for trial in verdict.trials if trial.outcome == "kept"])
+    undone = [trial.model_dump() for trial in _dropped(search) if _fingerprints(search, [trial.feature]) & back]
+    search.amend(trials=[trial for trial in search.state["trials"] if trial not in undone])
+    return verdict.trials
+
+
+def untried(search: Search, wanted: Callable[[str], bool]) -> list[Feature]:
+    """The library's columns that the search does not hold, and whose meaning is `wanted`."""
+    bench, steps = search.bench, current_steps(search)
+    known = {feature.id for step in steps for feature in step} | {trial.feature.id for trial in _dropped(search)}
+    found = []
+    for feature in [*bench.library.opening(), *bench.library.expansion(bench.payoffs(steps))]:
+        stays = {column: wanted(meaning) for column, meaning in feature.meanings.items()}
+        part = _only(feature, stays or {feature.name: wanted(feature.reason)})
+        found += [part] if part and not {feature.id, part.id} & known else []
+    return found
 
 
 def drop(search: Search, columns: list[tuple[Feature, str]]) -> None:
@@ -54,11 +69,8 @@ def drop(search: Search, columns: list[tuple[Feature, str]]) -> None:
         Trial(round=state["round"], feature=narrow(feature, {column: column}), outcome="rejected", error=DROPPED)
         for feature, column in columns
     ]
-    unwanted = [t.feature for t in [*(Trial(**fields) for fields in state["trials"]), *trials] if t.error == DROPPED]
-    if not unwanted:
+    if not (prints := _fingerprints(search, [trial.feature for trial in [*_dropped(search), *trials]])):
         return
-    outcomes = [outcome for outcome in bench.compute(unwanted).values() if not isinstance(outcome, QueryError)]
-    prints = {fingerprint(values) for outcome in outcomes for values in outcome.values()}
 
     def remainder(feature: Feature) -> Feature | None:
         if isinstance(outcome := bench.compute([feature])[feature.id], QueryError):
@@ -98,6 +110,15 @@ def adopt_settings(folder: Path, settings: Settings) -> None:
     """Let the search in `folder` go on with other settings, such as another model."""
     if (path := folder / records.MANIFEST).exists():
         records.write(path, records.read(path, records.Manifest).model_copy(update={"settings": settings}))
+
+
+def _dropped(search: Search) -> list[Trial]:
+    return [Trial(**fields) for fields in search.state["trials"] if fields["error"] == DROPPED]
+
+
+def _fingerprints(search: Search, features: list[Feature]) -> set[bytes]:
+    outcomes = [outcome for outcome in search.bench.compute(features).values() if not isinstance(outcome, QueryError)]
+    return {fingerprint(values) for outcome in outcomes for values in outcome.values()}
 
 
 def _each(search: Search, remainder: Callable[[Feature], Feature | None]) -> Steps:
