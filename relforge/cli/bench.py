@@ -26,7 +26,7 @@ def add_parser(commands: Any) -> None:
         "--out", metavar="DIR", type=Path, help="results folder; what it already holds is not run again"
     )
     parser.add_argument("--seeds", metavar="N", type=_positive(int), default=1, help="run seeds 0 to N-1 (default: 1)")
-    parser.add_argument("--first-split", action="store_true", help="run only the first of a task's split columns")
+    parser.add_argument("--split", metavar="COLUMN", help="of a task's columns split_0, split_1..., run only this")
     parser.add_argument("--source", help="the database of task files that name none (default: ../db from each)")
     parser.add_argument(
         "--setting", choices=SETTINGS, default="frozen", help="what RelBench's test rows see (default: frozen)"
@@ -77,7 +77,7 @@ def _bench(args: Namespace) -> None:
     folder, jobs = args.out.expanduser(), []
     settings = Settings(**{"llm": os.environ.get("RELFORGE_LLM") or None} | chosen_settings(args))
     if args.tasks:
-        cases = Finder(args.source, SETTINGS[args.setting], args.first_split).find(args.tasks)
+        cases = Finder(args.source, SETTINGS[args.setting], args.split).find(args.tasks)
         jobs = plan(cases, args.methods, args.seeds, settings, folder)
     elif not read_outcomes(folder):
         raise InputError(f"{folder} holds no results. Give tasks and --methods.")
@@ -96,7 +96,7 @@ def _bench(args: Namespace) -> None:
 
 
 def _line(outcome: "Outcome") -> str:
-    job = " ".join(filter(None, [outcome.task, outcome.method, outcome.split, f"seed {outcome.seed}"]))
+    job = f"{outcome.task} {outcome.title}"
     if outcome.status != "ok":
         return f"{job}: {outcome.status}. {outcome.error}"
     score = "undefined" if outcome.test is None else f"{outcome.test:.4g}"

@@ -90,7 +90,8 @@ def _copy(url: sa.URL, lines: list[Entry], folder: Path) -> None:
         copy = folder / f"{name}.parquet"
         if name in keyless:
             numbered = f"SELECT row_number() OVER () AS {ROW_KEY}, * FROM read_parquet({literal(str(file))})"
-            duckdb.sql(numbered).write_parquet(str(copy))
+            with duckdb.connect() as connection:
+                connection.sql(numbered).write_parquet(str(copy))
             schema.tables[name].primary_key = [ROW_KEY]
             notices.append(f"{name} has no key apart from its target, so its rows are numbered in {ROW_KEY}.")
         else:

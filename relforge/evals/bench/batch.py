@@ -27,6 +27,10 @@ def plan(cases: Sequence[Case], specs: Sequence[str], seeds: int, settings: Sett
     chosen = {spec: method_settings(spec, method, settings) for spec, method in methods.items()}
     if settings.replay and not (settings.replay / JOBS).is_dir():
         raise InputError(f"{settings.replay} holds no batch to replay. Give the --out of an earlier `relforge bench`.")
+    if settings.replay and not any(own.llm for own in chosen.values()):
+        raise InputError("A replay needs the model that was recorded. Name it with --llm.")
+    if settings.replay and settings.replay.resolve() == results.resolve():
+        raise InputError(f"A replay cannot write into {results}, which it reads. Choose another --out.")
     prints, jobs = {case.name: case.fingerprint() for case in cases}, []
     places = range(max(len(case.splits) for case in cases))
     for seed, place, case, spec in product(range(seeds), places, cases, methods):
@@ -46,7 +50,7 @@ def plan(cases: Sequence[Case], specs: Sequence[str], seeds: int, settings: Sett
         )
         replay = outcome.folder(own.replay) / RUN if own.replay and own.llm else None
         own = own.model_copy(update={"seed": seed, "replay": replay})
-        jobs.append(Job(case=case, settings=own, results=results, outcome=outcome))
+        jobs.append(Job(case=case, settings=own, results=results, outcome=outcome, imports=methods[spec].imports))
     return jobs
 
 

@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -61,11 +60,11 @@ class Suite(BaseModel):
 
 @dataclass(frozen=True)
 class Finder:
-    """`source` is for task files that name none. `settings` are those under which RelBench's tasks run."""
+    """`source` is for task files that name none, `settings` for RelBench, and `split` for numbered split columns."""
 
     source: str | None = None
     settings: Sequence[Setting] = ("frozen",)
-    first_split: bool = False
+    split: str | None = None
 
     def find(self, specs: Sequence[str]) -> list[Case]:
         cases: dict[str, Case] = {}
@@ -74,6 +73,8 @@ class Finder:
                 raise InputError(f"{cases[case.name].task} and {case.task} are both called {case.name}. Rename one.")
         if not cases:
             raise InputError(f"There is no task in {', '.join(specs)}. `relforge bench --list` shows named ones.")
+        if self.split and all(case.splits == [None] for case in cases.values()):
+            raise InputError(f"None of these tasks has numbered split columns such as {self.split}. Drop --split.")
         return list(cases.values())
 
     def _expand(self, spec: str, folder: Path, suites: tuple[Path, ...]) -> Iterator[Case]:
@@ -105,12 +106,15 @@ class Finder:
 
     def _file_case(self, path: Path) -> Case:
         task, home = Task.load(path), path.parent.parent if path.parent.name == "tasks" else path.parent
+        splits = _splits(task)
+        if self.split and (numbered := list(filter(None, splits))):
+            splits = [require(self.split, numbered, f"The labels of {path} have no split column")]
         return Case(
             name=f"{home.name}/{path.stem}",
             origin="file",
             source=task.source or self.source or str(path.parent.parent / "db"),
             task=str(path),
-            splits=_splits(task)[: 1 if self.first_split else None],
+            splits=splits,
         )
 
     def _relbench_cases(self, address: str, task: str | None) -> Iterator[Case]:
@@ -165,7 +169,6 @@ def _splits(task: Task) -> list[str | None]:
     return [*numbered] if str(chosen).lower() in map(str.lower, numbered) else [None]
 
 
-@cache
 def _digest(path: Path) -> str:
     """Of a file, or of a folder's tables and schema. Empty for anything else, such as a URL."""
     if path.is_dir():

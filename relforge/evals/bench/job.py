@@ -1,9 +1,6 @@
-"""One method on one split of one task. As a program, it reads the job from its standard input."""
+"""One method on one split of one task."""
 
 import json
-import os
-import sys
-import threading
 import time
 import traceback
 from contextlib import ExitStack, closing
@@ -39,6 +36,7 @@ class Job(BaseModel):
     settings: Settings
     results: Path
     outcome: Outcome
+    imports: tuple[str, ...]
 
     @property
     def folder(self) -> Path:
@@ -79,7 +77,8 @@ def _predict_and_score(job: Job, database: Database, task: Task) -> None:
             return relforge.run(database, task, folder, **dict(settings))
 
         began = time.monotonic()
-        answer = method.predict(Problem(prepared, search, job.settings, folder, resources))
+        answer = method.predict(problem := Problem(prepared, search, job.settings, folder, resources))
+        answer.usage = answer.usage or problem.usage
         seconds = time.monotonic() - began
         job.record(status="ok", seconds=seconds, **_score(job, prepared()[1], answer))
 
@@ -108,16 +107,5 @@ def _score(job: Job, examples: Examples, answer: Answer) -> dict[str, object]:
         "round_scores": answer.round_scores,
         "instances": answer.instances,
         "llm": answer.usage,
+        "caveats": job.outcome.caveats + [f"{job.outcome.title}: {caveat}" for caveat in answer.caveats],
     }
-
-
-def _end_with_batch() -> None:
-    """The batch holds the other end of standard input, which closes however the batch dies."""
-    os.read(0, 1)
-    os._exit(1)
-
-
-if __name__ == "__main__":
-    received = Job.model_validate_json(sys.stdin.buffer.readline())
-    threading.Thread(target=_end_with_batch, daemon=True).start()
-    perform(received)

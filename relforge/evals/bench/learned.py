@@ -3,11 +3,8 @@
 from typing import Any, Literal
 
 import pandas as pd
-from pydantic import ValidationError
 
-from relforge.database.yaml_model import explain
-from relforge.errors import InputError
-from relforge.evals.bench.method import Answer, Method, Problem, as_predictions
+from relforge.evals.bench.method import LEARNER_IMPORTS, Answer, Method, Problem, as_predictions
 from relforge.settings import Settings
 
 
@@ -16,6 +13,8 @@ class Agents(Method):
 
     family = "feature search"
     model_use = "if named"
+    remembers = True
+    imports = LEARNER_IMPORTS
 
     def __init__(self, **changes: Any) -> None:
         self.changes = changes
@@ -29,6 +28,8 @@ class Agents(Method):
         predictions = pd.read_parquet(run.folder / "predictions.parquet")["prediction"].to_numpy()
         if result.type == "multiclass":
             predictions = as_predictions(pd.Index(classes).get_indexer(predictions), len(classes))
+        elif (weighted := run.model.card.blend.decisions(predictions)).ndim == 2:
+            predictions = weighted[:, 1] / weighted.sum(axis=1)  # moves the run's own threshold to one half
         return Answer(predictions, result.val, result.round_scores, problem.settings.instances, result.llm)
 
 
@@ -38,6 +39,7 @@ class BuiltinAgents(Agents):
 
 class Tabular(Method):
     family = "tabular"
+    imports = LEARNER_IMPORTS
 
     def __init__(self, learner: Literal["lightgbm", "xgboost"], joined: bool, /) -> None:
         self.learner, self.joined = learner, joined
@@ -49,6 +51,7 @@ class Tabular(Method):
 
 class Propositionalization(Method):
     family = "propositionalization"
+    imports = LEARNER_IMPORTS
 
     def predict(self, problem: Problem) -> Answer:
         return problem.fit(problem.bench.library.enumerated(), learner="xgboost")
@@ -58,6 +61,7 @@ class Graph(Method):
     """The options are fields of `GraphSettings`. `depths` asks for ReDeLEx's settings, with these numbers of layers."""
 
     family = "graph"
+    imports = ("relforge.ml.rdl.training", "relforge.runs.inspection", "sklearn.feature_extraction.text")
 
     def __init__(self, model: str, depths: tuple[int, ...] = (), /, **changes: Any) -> None:
         from relforge.ml.rdl import GraphSettings
@@ -65,10 +69,7 @@ class Graph(Method):
         published = GraphSettings.paper()
         grid = [point for point in published.grid if point[0] in depths]
         fields = dict(published) | {"grid": grid} if depths else {}
-        try:
-            self.settings = GraphSettings.model_validate(fields | {"model": model} | changes)
-        except ValidationError as error:
-            raise InputError(explain(error)) from None
+        self.settings = GraphSettings.model_validate(fields | {"model": model} | changes)
 
     def configure(self, settings: Settings) -> Settings:
         from relforge.ml.rdl import require_extra

@@ -1,5 +1,6 @@
 """What a method is given, and what it gives back."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -13,7 +14,8 @@ import pandas as pd
 
 from relforge.budget import Budget
 from relforge.database.visibility import Timeline
-from relforge.runs.records import Usage
+from relforge.llm import Client, Ledger
+from relforge.runs.records import EXCHANGES, Usage
 from relforge.settings import Settings
 from relforge.tasks.examples import Examples
 
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
     from relforge.features.feature import Feature
     from relforge.runs.run import Run
     from relforge.tools.workbench import Workbench
+
+LEARNER_IMPORTS = ("relforge.runs.start", "relforge.runs.inspection", "lightgbm", "xgboost", "chromadb")
 
 
 @dataclass
@@ -31,7 +35,9 @@ class Answer:
     val: float | None = None
     round_scores: list[float] = field(default_factory=list)
     instances: int | None = None
-    usage: Usage = field(default_factory=Usage)
+    usage: Usage | None = None
+    """Only for calls that did not go through `Problem.client`."""
+    caveats: list[str] = field(default_factory=list)
 
 
 class Problem:
@@ -49,6 +55,8 @@ class Problem:
         self.search = search
         """Runs Relforge on this problem."""
         self._prepare, self._resources = prepare, resources
+        self._client: Client | None = None
+        self._connecting = threading.Lock()
 
     @property
     def timeline(self) -> Timeline:
@@ -72,6 +80,25 @@ class Problem:
         bench = Workbench(self.timeline, self.examples, self.settings, self.budget)
         return self._resources.enter_context(closing(bench))
 
+    @property
+    def client(self) -> Client:
+        """The batch's language model, for any thread. Its calls are recorded, counted and replayed."""
+        settings = self.settings
+        with self._connecting:
+            if not self._client:
+                replay = settings.replay and settings.replay / EXCHANGES
+                ledger = Ledger(self.folder / EXCHANGES, settings.token_budget, replay)
+                self._client = Client(str(settings.llm), ledger, settings.llm_timeout)
+        return self._client
+
+    @property
+    def usage(self) -> Usage:
+        if not self._client:
+            return Usage()
+        ledger = self.client.ledger
+        tokens = {"input_tokens": ledger.input_tokens, "output_tokens": ledger.output_tokens}
+        return Usage(model=self.settings.llm, calls=ledger.calls, replies=ledger.source, **tokens)
+
     def fit(self, features: list["Feature"], **recipe: Any) -> Answer:
         """One learner on every column of `features`: stopped early on validation, then refitted on both parts."""
         from relforge.ml.learners import Recipe
@@ -88,6 +115,10 @@ class Method(ABC):
     family: ClassVar[str] = "other"
     """Characteristics of databases are grouped by the family that won."""
     model_use: Literal["never", "if named", "always"] = "never"
+    remembers: ClassVar[bool] = False
+    """Whether it reads `settings.memory_dir`."""
+    imports: ClassVar[tuple[str, ...]] = ()
+    """Modules that are slow to import. They are loaded once for many jobs, outside their time."""
 
     def configure(self, settings: Settings) -> Settings:
         """The batch's settings as this method will use them. Raises InputError if it cannot run with them."""

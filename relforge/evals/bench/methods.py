@@ -5,6 +5,9 @@ from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 
+from pydantic import ValidationError
+
+from relforge.database.yaml_model import explain
 from relforge.errors import InputError, suggest
 from relforge.evals.bench.learned import Agents, BuiltinAgents, Graph, Propositionalization, Tabular, TabularNetwork
 from relforge.evals.bench.method import Method
@@ -54,15 +57,18 @@ def make_method(spec: str) -> Method:
     try:
         return factory(**options)
     except (TypeError, ValueError) as error:
-        raise InputError(f"Cannot set up the method {spec}: {error}") from None
+        reason = explain(error) if isinstance(error, ValidationError) else error
+        raise InputError(f"Cannot set up the method {spec}: {reason}") from None
 
 
 def method_settings(spec: str, method: Method, settings: Settings) -> Settings:
-    """What the method runs with. One that uses no model gets none of the model's settings."""
+    """What the method runs with. One that uses no model or no memory gets none of their settings."""
     try:
         if method.model_use == "never":
             general = settings.model_dump(exclude={"llm", "role_llms", "replay", "share", "token_budget"})
             settings = Settings(**general)
+        if not method.remembers:
+            settings = settings.model_copy(update={"memory_dir": None})
         if method.model_use == "always" and not settings.llm:
             raise InputError("It needs a language model. Name one with --llm.")
         return method.configure(settings)

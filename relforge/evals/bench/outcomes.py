@@ -11,13 +11,12 @@ from pydantic import BaseModel
 from relforge.runs.records import Usage
 from relforge.tasks.task import Metric
 
-JOBS, OUTCOME, PREDICTIONS, LOG, CHARACTERISTICS = (
-    "jobs",
-    "outcome.json",
-    "predictions.parquet",
-    "log.txt",
-    "characteristics.json",
-)
+JOBS = "jobs"
+OUTCOME = "outcome.json"
+PREDICTIONS = "predictions.parquet"
+LOG = "log.txt"
+EXIT_STATUS = "exit-status"
+CHARACTERISTICS = "characteristics.json"
 
 
 class Outcome(BaseModel):
@@ -44,6 +43,15 @@ class Outcome(BaseModel):
     round_scores: list[float | None] = []
     instances: int | None = None
     llm: Usage = Usage()
+
+    @property
+    def title(self) -> str:
+        return " ".join(filter(None, [self.method, self.split, f"seed {self.seed}"]))
+
+    @property
+    def settings(self) -> str:
+        """Those that differ from the defaults."""
+        return ", ".join(f"{name}={value}" for name, value in self.fingerprints.items() if name != "task")
 
     def folder(self, results: Path) -> Path:
         run = f"{self.split}-" * bool(self.split) + f"seed-{self.seed}"

@@ -33,6 +33,7 @@ class Results:
         nested = {"fingerprints", "caveats", "relbench", "round_scores", "llm"}
         rows = (
             outcome.model_dump(exclude=nested)
+            | {"settings": outcome.settings}
             | outcome.llm.model_dump()
             | {f"relbench_{name}": value for name, value in outcome.relbench.items()}
             for outcome in self.outcomes

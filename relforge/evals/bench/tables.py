@@ -72,6 +72,7 @@ def _summary(results: Results) -> Iterator[Section]:
                 "seconds a run": f"{seconds[method].mean():.1f}" if len(ranks) else "",
                 "runs": len(own),
                 "memory": " and ".join(sorted(set(own["memory"]))),
+                "settings": "; ".join(sorted(set(own["settings"]))),
                 "model calls a run": f"{own['calls'].mean():,.0f}",
                 "tokens a run (in / out)": f"{own['input_tokens'].mean():,.0f} / {own['output_tokens'].mean():,.0f}",
             }
@@ -81,7 +82,9 @@ def _summary(results: Results) -> Iterator[Section]:
         "finished, on the splits and seeds that they share."
     )
     yield Section("Rank and cost", text, pd.DataFrame(rows))
-    yield Section("Seconds", "From a loaded database to test predictions.", _by_task(results, "seconds"))
+    yield Section(
+        "Seconds", "From a loaded database to test predictions, without imports.", _by_task(results, "seconds")
+    )
 
 
 def _comparisons(results: Results) -> Iterator[Section]:
