@@ -58,8 +58,15 @@ class Engine:
     def execute(self, sql: str) -> duckdb.DuckDBPyConnection:
         return self._cursor.execute(sql)
 
-    def arrow(self, sql: str) -> pa.Table:
-        return self._cursor.sql(sql).to_arrow_table()
+    def arrow(self, sql: str, given: pa.Table | None = None) -> pa.Table:
+        """The query may read `given` under that name."""
+        if given is None:
+            return self._cursor.sql(sql).to_arrow_table()
+        self._cursor.register("given", given)
+        try:
+            return self.arrow(sql)
+        finally:
+            self._cursor.unregister("given")
 
     def frame(self, sql: str) -> pd.DataFrame:
         return self.execute(sql).df()

@@ -73,19 +73,21 @@ class Computer(AbstractContextManager["Computer"]):
                 if time.monotonic() > deadline:
                     break
                 try:
-                    outcomes[feature.id] = to_values(feature, self._run(feature, shape, planner), self.rows.size)
+                    outcomes[feature.id] = self._run(feature, shape, planner)
                 except QueryError as error:
                     outcomes[feature.id] = error
+                except duckdb.IOException as error:  # a full disk or a lost file is no fault of the feature
+                    raise OSError(None, str(error), self.engine.database.name) from None
                 except (duckdb.Error, pa.ArrowException) as error:
                     outcomes[feature.id] = QueryError(str(error))
         self.seconds |= {key: (time.monotonic() - began) / len(outcomes) for key in outcomes}
         return outcomes
 
-    def _run(self, feature: Feature, shape: Shape | None, planner: Planner) -> pa.Table:
+    def _run(self, feature: Feature, shape: Shape | None, planner: Planner) -> Values:
         if shape:
             with suppress(*PLAN_FAILURES):
-                return self.engine.arrow(planner.query(shape))
-        return self.engine.arrow(self.rows.per_row(parse(feature.sql)))
+                return planner.values(feature, shape)
+        return to_values(feature, self.engine.arrow(self.rows.per_row(parse(feature.sql))), self.rows.size)
 
     def _context(self, shape: Shape) -> str:
         """The task rows with the values of the shape's scalar subqueries."""

@@ -1,22 +1,36 @@
-"""Lower Shapes to DuckDB. The shapes of one source share a scan, and each gets one of three plans:
+"""Lower Shapes for DuckDB. The shapes of one source share a scan, and each gets one of three plans:
 
-- join: a hash join of events and task rows, when each key has few of one or the other;
-- range: each task row reads only its range of the events in time order, when they are many or only the latest count;
-- running sums: counts, sums and means over a range are differences of two totals, whatever its length.
+- arrays: the common aggregates and the latest rows, from ranges of the sorted events, whatever their length;
+- range: for other aggregates where keys have many events, each task row reads only its range of them;
+- join: a hash join of events and task rows.
 """
 
-from typing import Literal
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
 
 from relforge.database.sql import quote
+from relforge.features.arrays import Arrays, suits
+from relforge.features.feature import Feature
+from relforge.features.once import once
 from relforge.features.ranges import Ranges
 from relforge.features.rewrite import AS_OF, CONTEXT, ROW
-from relforge.features.scan import Scan, once
+from relforge.features.scan import SAME_KEY, Scan
 from relforge.features.shape import VISIBLE_AT, Shape
+from relforge.features.spans import Spans, Unsuited
+from relforge.features.values import Values, to_values
 
 
 class Planner:
     def __init__(self, scan: Scan) -> None:
         self.scan = scan
+
+    def values(self, feature: Feature, shape: Shape) -> Values:
+        if suits(shape):
+            with suppress(Unsuited):
+                return self._arrays.values(feature, shape)
+        return to_values(feature, self.scan.engine.arrow(self.query(shape)), self.scan.rows.size)
 
     def query(self, shape: Shape) -> str:
         """A SELECT of the task row's position and the outputs. It is valid until the scan is closed."""
@@ -26,64 +40,52 @@ class Planner:
         head = f"SELECT {CONTEXT}.{ROW}, {outputs} FROM {self.scan.links} AS {CONTEXT}"
         if not shape.aggregates and not shape.groups:
             columns = "".join(f", _rf_v.{name}" for name in shape.event_columns)
-            return f"{head} JOIN (SELECT {CONTEXT}._rf_probe{columns} FROM {self._pairs(shape)}) AS _rf_v USING (_rf_probe)"
-        if self.plan(shape) == "running sums":
-            totals = self._ranges.totals(shape)
-        else:
-            columns = shape.groups | {name: aggregate.sql for name, aggregate in shape.aggregates.items()}
-            listed = ", ".join(f"{sql} AS {name}" for name, sql in columns.items())
-            grouping = ", ".join([f"{CONTEXT}._rf_probe", *shape.groups.values()])
-            totals = f"SELECT {CONTEXT}._rf_probe, {listed} FROM {self._pairs(shape)} GROUP BY {grouping}"
+            events = f"SELECT {CONTEXT}._rf_probe{columns} FROM {self._pairs(shape)}"
+            return f"{head} JOIN ({events}) AS _rf_v USING (_rf_probe)"
+        listed = shape.groups | {name: aggregate.sql for name, aggregate in shape.aggregates.items()}
+        columns = ", ".join(f"{sql} AS {name}" for name, sql in listed.items())
+        grouping = ", ".join([f"{CONTEXT}._rf_probe", *shape.groups.values()])
+        totals = f"SELECT {CONTEXT}._rf_probe, {columns} FROM {self._pairs(shape)} GROUP BY {grouping}"
         return f"{head} {'JOIN' if shape.groups else 'LEFT JOIN'} ({totals}) AS _rf_a USING (_rf_probe)"
-
-    def plan(self, shape: Shape) -> Literal["join", "range", "running sums"]:
-        if self._takes_latest(shape):
-            return "range"
-        if not self.scan.is_crowded or not self.scan.keys_match:
-            return "join"
-        additive = shape.aggregates and all(aggregate.column for aggregate in shape.aggregates.values())
-        if additive and not (shape.groups or shape.limit) and self._is_exact(shape):
-            return "running sums"
-        return "range" if shape.bounds else "join"
 
     def _pairs(self, shape: Shape) -> str:
         """A FROM clause of the probes, each with the events that it reads."""
-        scan, latest_only = self.scan, self._takes_latest(shape)
-        tests, probes = [*map(str, shape.bounds), *shape.conditions], scan.probes
-        if self.plan(shape) == "range":
-            members = self._ranges.members(shape, shape.limit if latest_only else None)
-            probes = f"(SELECT * FROM ({members}) JOIN {probes} USING (_rf_probe))"
-            tests.append(f"{CONTEXT}._rf_id = _rf_v.rowid")
+        scan, tests = self.scan, [*map(str, shape.bounds), *shape.conditions]
+        if shape.limit and not shape.conditions:
+            with suppress(Unsuited):
+                return self._latest(shape)
+        if shape.bounds and scan.is_crowded:
+            pairs = f"{self._within(self._ranges.order, *self._ranges.limits(shape))} AND {' AND '.join(tests)}"
         else:
-            tests += [scan.same_key] + [f"_rf_v.{VISIBLE_AT} <= {AS_OF}"] * bool(scan.source.visible_at)
-        pairs = f"{probes} AS {CONTEXT} JOIN {scan.events} AS _rf_v ON {' AND '.join(tests)}"
-        if not shape.limit or latest_only:
+            tests += [SAME_KEY] + [f"_rf_v.{VISIBLE_AT} <= {AS_OF}"] * bool(scan.source.visible_at)
+            pairs = f"{scan.probes} AS {CONTEXT} JOIN {scan.events} AS _rf_v ON {' AND '.join(tests)}"
+        if not shape.limit:
             return pairs
         order = ", ".join(f"_rf_v.{column} {direction}" for column, direction in shape.order)
         rank = f"row_number() OVER (PARTITION BY {CONTEXT}._rf_probe ORDER BY {order})"
         chosen = f"SELECT {CONTEXT}._rf_probe, _rf_v.* FROM {pairs} QUALIFY {rank} <= {shape.limit}"
         return f"{scan.probes} AS {CONTEXT} JOIN ({chosen}) AS _rf_v USING (_rf_probe)"
 
+    def _latest(self, shape: Shape) -> str:
+        selection = self._ranges.select(shape)
+        spans, extra = selection.spans, selection.picked_spans
+        rows = np.flatnonzero(selection.which)
+        sets, shift = selection.which[rows] - 1, self._ranges.size
+        chosen = Spans(np.r_[spans.lo, extra.lo + shift][sets], np.r_[spans.hi, extra.hi + shift][sets])
+        events = np.r_[np.arange(shift), selection.picked][chosen.members]
+        return self._within(np.repeat(rows, chosen.sizes), events, events + 1)
+
+    def _within(self, rows: np.ndarray, lo: np.ndarray, hi: np.ndarray) -> str:
+        """A FROM clause of the probes among `rows`, each with the events from its `lo` up to its `hi`."""
+        scan = self.scan
+        ranges = scan.scratch.store(pa.table({"_rf_probe": rows, "_rf_lo": lo, "_rf_hi": hi}))
+        probes = f"SELECT *, unnest(range(_rf_lo, _rf_hi)) AS _rf_id FROM {ranges} JOIN {scan.probes} USING (_rf_probe)"
+        return f"({probes}) AS {CONTEXT} JOIN {scan.events} AS _rf_v ON {CONTEXT}._rf_id = _rf_v.rowid"
+
     @once
     def _ranges(self) -> Ranges:
-        ranged = [shape for shape in self.scan.shapes if self.plan(shape) != "join"]
-        summed = [shape for shape in ranged if self.plan(shape) == "running sums"]
-        return Ranges(self.scan, ranged, summed, self._newest_first[1:])
+        return Ranges(self.scan)
 
     @once
-    def _newest_first(self) -> list[tuple[str, str]]:
-        """The one order, among those of the shapes with a LIMIT, in which the events are numbered."""
-        for shape in self.scan.shapes:
-            if shape.limit and shape.order[0][1].startswith("DESC") and self._is_exact(shape):
-                if self.scan.lag(shape.order[0][0])[2] and self.scan.keys_match:
-                    return shape.order
-        return []
-
-    def _takes_latest(self, shape: Shape) -> bool:
-        """Whether the rows that LIMIT keeps are the end of a range."""
-        return bool(shape.limit) and shape.order == self._newest_first and self._is_exact(shape)
-
-    def _is_exact(self, shape: Shape) -> bool:
-        """Whether a probe reads every event in its range."""
-        is_timed = bool(self.scan.source.visible_at)
-        return is_timed and not shape.conditions and all(self.scan.lag(bound.column)[2] for bound in shape.bounds)
+    def _arrays(self) -> Arrays:
+        return Arrays(self._ranges)

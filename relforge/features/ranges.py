@@ -1,97 +1,159 @@
-"""Number a scan's events by key and time, so that what a task row sees of them is a range of numbers.
+"""Find which of a scan's events each task row reads, by binary search in their order of key and time.
 
-The ends of all ranges are sorted in among the events, once. A running count then gives each end its number, and
-running sums give the totals up to it. DuckDB's ASOF join does the same, but is far slower when there are many keys.
+DuckDB's ASOF join and window functions can do the same, but take several times as long.
 """
 
-from relforge.features.rewrite import AS_OF, CONTEXT
-from relforge.features.scan import Scan, once
-from relforge.features.shape import VISIBLE_AT, Shape
+from dataclasses import dataclass
 
-# Running sums are integers in units of 2^-40. Exact arithmetic keeps a value independent of other keys and times.
-FIXED_POINT = 2**40
-SO_FAR = "OVER (ROWS UNBOUNDED PRECEDING)"
-REVERSED = {"DESC": "ASC", "ASC": "DESC", "FIRST": "LAST", "LAST": "FIRST", "NULLS": "NULLS"}
+import numpy as np
+import pyarrow as pa
+
+from relforge.features.once import once
+from relforge.features.rewrite import AS_OF
+from relforge.features.rows import KEY
+from relforge.features.scan import Scan, oldest_first
+from relforge.features.shape import VISIBLE_AT, Bound, Shape
+from relforge.features.spans import Spans
+
+EARLIEST, LATEST = np.iinfo(np.int64).min, np.iinfo(np.int64).max
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """The distinct sets of events that task rows read: `spans` of the events, then `picked_spans` of `picked`."""
+
+    which: np.ndarray
+    """For each task row, the number of its set. Set 0 is empty."""
+    spans: Spans
+    picked: np.ndarray
+    picked_spans: Spans
+
+    @property
+    def size(self) -> int:
+        return 1 + len(self.spans.lo) + len(self.picked_spans.lo)
+
+
+class Clock:
+    """A time of each event, as an integer that sorts by key first."""
+
+    def __init__(self, keys: np.ndarray, times: np.ndarray) -> None:
+        self._distinct, ranks = np.unique(times, return_inverse=True)
+        self.stamps = keys * (len(self._distinct) + 1) + ranks + 1
+        self.is_sorted = bool((self.stamps[1:] >= self.stamps[:-1]).all())
+
+    def stamp(self, keys: np.ndarray, moments: np.ndarray, which: np.ndarray) -> np.ndarray:
+        """The greatest stamp that is not after each key's moment, `moments[which]`."""
+        return np.asarray(keys * (len(self._distinct) + 1) + np.searchsorted(self._distinct, moments, "right")[which])
+
+    @once
+    def latest_so_far(self) -> np.ndarray:
+        return self.stamps if self.is_sorted else np.maximum.accumulate(self.stamps)
+
+    @once
+    def earliest_to_come(self) -> np.ndarray:
+        return self.stamps if self.is_sorted else np.minimum.accumulate(self.stamps[::-1])[::-1].copy()
 
 
 class Ranges:
-    """Serves `shapes`. Those in `summed` get running sums; among equal times, the first under `ties` comes last."""
+    """Arrays over task rows are in order of key and time too, so that searches and reads move forward through memory."""
 
-    def __init__(self, scan: Scan, shapes: list[Shape], summed: list[Shape], ties: list[tuple[str, str]]) -> None:
-        self.scan, self._ties = scan, ties
-        self._slots = list(dict.fromkeys(end for shape in shapes for end in self._ends(shape)))
-        aggregates = [a for shape in summed for a in shape.aggregates.values() if a.column and a.column != "*"]
-        self._counted = list(dict.fromkeys(str(aggregate.column) for aggregate in aggregates))
-        self._summed = list(dict.fromkeys(str(a.column) for a in aggregates if a.function != "count"))
+    def __init__(self, scan: Scan) -> None:
+        self.scan, self.order, self._row_keys = scan, scan.anchored.order, scan.anchored.sorted_keys
+        times = dict.fromkeys([VISIBLE_AT, *(bound.column for shape in scan.shapes for bound in shape.bounds)])
+        self._times = scan.engine.arrow(f"SELECT {KEY}, {', '.join(times)} FROM {scan.events}")
+        self._keys, self.size = self._times[KEY].to_numpy(), len(self._times)
+        self._clocks: dict[tuple[str, int], Clock] = {}
+        self._ranks: dict[str, np.ndarray] = {}
+        self._selections: dict[str, Selection] = {}
 
-    def members(self, shape: Shape, last: int | None) -> str:
-        """A SELECT of each probe with the row ids of the events in its range, or of the `last` few."""
-        first = f"greatest(lo._rf_pos, hi._rf_pos - {last})" if last else "lo._rf_pos"
-        positions = f"SELECT _rf_probe, unnest(range({first} + 1, hi._rf_pos + 1)) AS _rf_pos FROM {self._both(shape)}"
-        numbered = f"SELECT _rf_id, _rf_pos FROM {self._numbered} WHERE _rf_slot IS NULL"
-        return f"SELECT _rf_probe, _rf_id FROM ({positions}) JOIN ({numbered}) USING (_rf_pos)"
-
-    def totals(self, shape: Shape) -> str:
-        """A SELECT of each probe's counts, sums and means, as differences of running sums."""
-        columns = []
-        for name, aggregate in shape.aggregates.items():
-            counter = "_rf_pos" if aggregate.column == "*" else f"_rf_n{aggregate.column}"
-            count = f"(hi.{counter} - lo.{counter})"
-            total = f"CAST(hi._rf_s{aggregate.column} - lo._rf_s{aggregate.column} AS DOUBLE) / {FIXED_POINT}"
-            forms = {"count": count, "sum": f"CASE WHEN {count} > 0 THEN {total} END", "avg": f"{total} / nullif({count}, 0)"}
-            columns.append(f"{forms[aggregate.function]} AS {name}")
-        return f"SELECT _rf_probe, {', '.join(columns)} FROM {self._both(shape)}"
-
-    def _ends(self, shape: Shape) -> tuple[str, str]:
-        """The moments after which, and up to which, the events that the bounds can admit become visible."""
-        starts, ends = [], [AS_OF]
+    def limits(self, shape: Shape) -> tuple[np.ndarray, np.ndarray]:
+        """For each task row, positions before and from which it reads no event."""
+        lo, hi = self._visible
         for bound in shape.bounds:
-            least, most, _ = self.scan.lag(bound.column)
+            clock, stamps = self._test(bound)
             if bound.operator.startswith(">"):
-                starts.append(f"{bound.moment} + to_microseconds({least - (bound.operator == '>=')})")
+                lo = np.maximum(lo, np.searchsorted(clock.latest_so_far, stamps, "right"))
             else:
-                ends.append(f"{bound.moment} + to_microseconds({most - (bound.operator == '<')})")
-        return f"greatest({', '.join(starts)})" if starts else "TIMESTAMP '-infinity'", f"least({', '.join(ends)})"
+                hi = np.minimum(hi, np.searchsorted(clock.earliest_to_come, stamps, "right"))
+        return lo, hi
 
-    def _both(self, shape: Shape) -> str:
-        """A FROM clause of the two ends, `lo` and `hi`, of each range that is not empty."""
-        lo, hi = (
-            f"(SELECT _rf_id AS _rf_probe, * FROM {self._edges} WHERE _rf_slot = {self._slots.index(end)})"
-            for end in self._ends(shape)
-        )
-        return f"{lo} AS lo JOIN {hi} AS hi USING (_rf_probe) WHERE lo._rf_pos < hi._rf_pos"
+    def select(self, shape: Shape) -> Selection:
+        """Exactly the events that pass the shape's bounds and limit."""
+        if (name := f"{shape.bounds} {shape.order} {shape.limit}") not in self._selections:
+            self._selections[name] = self._select(shape)
+        return self._selections[name]
+
+    def _select(self, shape: Shape) -> Selection:
+        lo, hi = self.limits(shape)
+        rows = np.flatnonzero(lo < hi)
+        whole = Spans(lo[rows], hi[rows])
+        kept = Spans(np.maximum(whole.lo, whole.hi - shape.limit), whole.hi) if shape.limit else whole
+        # An event may become visible out of turn, as one that is dated before its parent does.
+        disturbed = self._disturbed(shape, rows, whole, kept)
+        lo, hi = kept.lo[~disturbed], kept.hi[~disturbed]
+        is_new = np.ones(len(lo), bool)
+        is_new[1:] = (lo[1:] != lo[:-1]) | (hi[1:] != hi[:-1])
+        which = np.zeros(len(self.order), np.intp)
+        which[self.order[rows[~disturbed]]] = np.cumsum(is_new)
+        owners, picked = self._pick(shape, rows[disturbed], Spans(whole.lo[disturbed], whole.hi[disturbed]))
+        owners, starts = np.unique(owners, return_index=True)
+        which[self.order[owners]] = is_new.sum() + 1 + np.arange(len(owners))
+        return Selection(which, Spans(lo[is_new], hi[is_new]), picked, Spans(starts, np.r_[starts, len(picked)][1:]))
+
+    def _disturbed(self, shape: Shape, rows: np.ndarray, whole: Spans, kept: Spans) -> np.ndarray:
+        """Whether each of `kept` differs from what its row should read."""
+        disturbed = np.zeros(len(rows), bool)
+        for bound in (bound for bound in shape.bounds if not self._clock_of(bound).is_sorted):
+            clock, stamps = self._test(bound)
+            if bound.operator.startswith(">"):
+                disturbed |= whole.extreme(clock.stamps, np.minimum) <= stamps[rows]
+            else:
+                disturbed |= whole.extreme(clock.stamps, np.maximum) > stamps[rows]
+        if shape.limit and (np.diff(ranks := self._rank(shape)) < 0).any():
+            cut = np.flatnonzero(whole.lo < kept.lo)
+            dropped = Spans(whole.lo[cut], kept.lo[cut]).extreme(ranks, np.maximum)
+            disturbed[cut] |= dropped > Spans(kept.lo[cut], kept.hi[cut]).extreme(ranks, np.minimum)
+        return disturbed
+
+    def _pick(self, shape: Shape, rows: np.ndarray, spans: Spans) -> tuple[np.ndarray, np.ndarray]:
+        """Pairs of a row and an event that it reads, found by testing every event in its span."""
+        owners, events = np.repeat(rows, spans.sizes), spans.members
+        for bound in shape.bounds if len(rows) else ():
+            clock, stamps = self._test(bound)
+            passes = (clock.stamps[events] > stamps[owners]) == bound.operator.startswith(">")
+            owners, events = owners[passes], events[passes]
+        if shape.limit and len(events):
+            events = events[np.argsort(owners * self.size + self._rank(shape)[events])]
+            is_last = np.searchsorted(owners, owners, "right") - np.arange(len(owners)) <= shape.limit
+            owners, events = owners[is_last], events[is_last]
+        return owners, events
 
     @once
-    def _merged(self) -> str:
-        scan, keys = self.scan, "".join(f"{key}, " for key in self.scan.keys)
-        carried = "".join(f", {column}" for column in dict.fromkeys([*dict(self._ties), *self._counted]))
-        events = f"SELECT {keys}{VISIBLE_AT}, CAST(NULL AS SMALLINT) AS _rf_slot, rowid AS _rf_id{carried} FROM {scan.events}"
-        known = " AND ".join(f"{key} IS NOT NULL" for key in scan.keys) or "TRUE"
-        ends = (
-            f"SELECT {keys}unnest([{', '.join(self._slots)}]) AS {VISIBLE_AT}, "
-            f"CAST(unnest(range({len(self._slots)})) AS SMALLINT) AS _rf_slot, _rf_probe AS _rf_id "
-            f"FROM {scan.probes} AS {CONTEXT} WHERE {known}"
-        )
-        ties = "".join(f", {column} {' '.join(map(REVERSED.__getitem__, way.split()))}" for column, way in self._ties)
-        return scan.scratch.table(
-            f"SELECT _rf_slot, _rf_id{''.join(f', {column}' for column in self._counted)} "
-            f"FROM ({events} UNION ALL BY NAME {ends}) ORDER BY {keys}{VISIBLE_AT}, _rf_slot NULLS FIRST{ties}"
-        )
+    def _visible(self) -> tuple[np.ndarray, np.ndarray]:
+        first = np.searchsorted(self._keys, self._row_keys)
+        if not self.scan.source.visible_at:
+            return first, np.searchsorted(self._keys, self._row_keys, "right")
+        clock, stamps = self._test(Bound(VISIBLE_AT, "<=", AS_OF))
+        return first, np.searchsorted(clock.stamps, stamps, "right")
 
-    @once
-    def _numbered(self) -> str:
-        position = f"count(CASE WHEN _rf_slot IS NULL THEN 1 END) {SO_FAR}"
-        return self.scan.scratch.table(f"SELECT _rf_slot, _rf_id, {position} AS _rf_pos FROM {self._merged}")
+    def _test(self, bound: Bound) -> tuple[Clock, np.ndarray]:
+        """The bound's clock, and each row's stamp: a lower bound admits the greater ones, an upper one the rest."""
+        clock, (moments, which) = self._clock_of(bound), self.scan.rows.moments(bound.moment)
+        return clock, clock.stamp(self._row_keys, moments - (bound.operator in (">=", "<")), which[self.order])
 
-    @once
-    def _edges(self) -> str:
-        if not self._counted:
-            return str(self._numbered)
-        running = [f"count(CASE WHEN _rf_slot IS NULL THEN 1 END) {SO_FAR} AS _rf_pos"]
-        running += [f"count({column}) {SO_FAR} AS _rf_n{column}" for column in self._counted]
-        for column in self._summed:
-            fixed = f"CAST(CAST({column} AS DOUBLE) * {FIXED_POINT} AS HUGEINT)"
-            running.append(f"coalesce(sum({fixed}) {SO_FAR}, 0) AS _rf_s{column}")
-        return self.scan.scratch.table(
-            f"SELECT _rf_slot, _rf_id, {', '.join(running)} FROM {self._merged} QUALIFY _rf_slot IS NOT NULL"
-        )
+    def _clock_of(self, bound: Bound) -> Clock:
+        column = self._times[bound.column]
+        # NULL fails every bound.
+        never = 0 if not column.null_count else EARLIEST if bound.operator.startswith(">") else LATEST
+        if (key := (VISIBLE_AT if column.equals(self._times[VISIBLE_AT]) else bound.column, never)) not in self._clocks:
+            self._clocks[key] = Clock(self._keys, column.cast(pa.int64()).fill_null(never).to_numpy())
+        return self._clocks[key]
+
+    def _rank(self, shape: Shape) -> np.ndarray:
+        """Each event's place among its key's, where those that LIMIT keeps come last."""
+        order = ", ".join([KEY, *oldest_first(shape.order), "rowid"])
+        if order not in self._ranks:
+            events = self.scan.engine.arrow(f"SELECT rowid FROM {self.scan.events} ORDER BY {order}")[0].to_numpy()
+            self._ranks[order] = np.empty(self.size, np.intp)
+            self._ranks[order][events] = np.arange(self.size)
+        return self._ranks[order]

@@ -8,10 +8,12 @@ from relforge.features.feature import ENTITY
 from relforge.features.rewrite import AS_OF, CONTEXT, CUTOFF, FOLD, render, verbatim
 from relforge.features.scope import Scope, Unrecognised, conjuncts, flatten_latest, only_clauses
 from relforge.features.shape import Aggregate, Bound, Shape, Source, name_of
+from relforge.features.spans import Series
 
 EVENT, TASK_ROW = 1, 2
 COMPARISONS = {exp.GT: ">", exp.GTE: ">=", exp.LT: "<", exp.LTE: "<=", exp.EQ: "=", exp.NEQ: "<>"}
 MIRRORED = {">": "<", ">=": "<=", "<": ">", "<=": ">=", "=": "=", "<>": "<>"}
+CALLS = {"distinct": "count(DISTINCT {})", "stddevpop": "stddev_pop({})"}
 # These ignore NULL inputs and give NULL over no rows (count gives 0), which the plans rely on.
 AGGREGATES = (
     *(exp.Count, exp.Sum, exp.Avg, exp.Min, exp.Max, exp.Median, exp.LogicalAnd, exp.LogicalOr),
@@ -183,12 +185,13 @@ class _Recogniser:
             value = exp.true() if argument is None or argument.is_star else argument
             argument = exp.Case(ifs=[exp.If(this=condition, true=value)])
             call.set("this", exp.Distinct(expressions=[argument]) if distinct else argument)
-        plain = isinstance(call, exp.Count | exp.Sum | exp.Avg) and not distinct
+        function = ("distinct" if isinstance(call, exp.Count) else "") if distinct else call.key
+        plain = function in Series.FUNCTIONS and not call.args.get("expressions")
         if plain and (argument is None or argument.is_star):
             found = Aggregate("count(*)", "count", "*")
         elif plain and self._side(argument) == EVENT:
             column = self._store(argument)
-            found = Aggregate(f"{call.key}(_rf_v.{column})", call.key, column)
+            found = Aggregate(CALLS.get(function, f"{function}({{}})").format(f"_rf_v.{column}"), function, column)
         else:
             found = Aggregate(self._pair_sql(call), call.key)
         name = name_of(found.sql)

@@ -1,9 +1,12 @@
 """Task rows inside the engine, and the general plan, which runs any query for each of them."""
 
+import threading
+from dataclasses import dataclass
 from itertools import count
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from sqlglot import exp
 
 from relforge.database.engine import Engine
@@ -14,6 +17,7 @@ from relforge.tasks.examples import CUTOFF as CUTOFF_COLUMN
 
 SNAPSHOT = "_rf_snapshot"
 """An optional column of task rows: see the database as of this earlier moment."""
+KEY = "_rf_key"
 LABEL_FOLDS = 10
 FEW_CUTOFFS = 16
 _numbers = count()
@@ -25,13 +29,20 @@ class Scratch:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._tables: dict[str, str] = {}
+        self._making = threading.Lock()
 
     def table(self, select: str) -> str:
-        if select not in self._tables:
-            name = f"_rf_scratch_{next(_numbers)}"
-            self._engine.execute(f"CREATE TABLE {name} AS {select}")
-            self._tables[select] = name
-        return self._tables[select]
+        with self._making:
+            if select not in self._tables:
+                name = f"_rf_scratch_{next(_numbers)}"
+                self._engine.execute(f"CREATE TABLE {name} AS {select}")
+                self._tables[select] = name
+            return self._tables[select]
+
+    def store(self, data: pa.Table) -> str:
+        self._engine.store(name := f"_rf_scratch_{next(_numbers)}", data)
+        self._tables[name] = name
+        return name
 
     def drop(self) -> None:
         if self._tables:
@@ -44,6 +55,20 @@ def store_labels(timeline: Timeline, labels: pd.DataFrame) -> None:
     entity = labels.groupby(timeline.entity_key, sort=True).ngroup().to_numpy()
     folds = np.random.default_rng(0).permutation(entity.max() + 1) % LABEL_FOLDS
     timeline.engine.store(LABEL_TABLE, labels.assign(_rf_fold=folds[entity]))
+
+
+@dataclass(frozen=True)
+class Anchored:
+    """Task rows by the key under which they look for events."""
+
+    keys: str
+    """A table of the distinct keys and their numbers."""
+    rows: str
+    """The task rows with the number of their key."""
+    order: np.ndarray
+    """Their positions, by key and then by time."""
+    sorted_keys: np.ndarray
+    """In that order; -1 for a key with NULL in it."""
 
 
 class TaskRows:
@@ -60,6 +85,28 @@ class TaskRows:
         self._few = self.engine.rows(f"FROM {self._moments} LIMIT {FEW_CUTOFFS + 1}")
         self.has_few_cutoffs = 0 < len(self._few) <= FEW_CUTOFFS
         self.latest = literal(self.engine.value(f"SELECT max(_rf_as_of) FROM {self._moments}"))
+        self._anchored: dict[tuple[str, ...], Anchored] = {}
+        self._times: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+
+    def anchored(self, context: str, anchors: tuple[str, ...]) -> Anchored:
+        if (context, *anchors) not in self._anchored:
+            listed = "".join(f", {sql} AS _rf_k{i}" for i, sql in enumerate(anchors))
+            distinct = f"SELECT DISTINCT 1 AS _rf_one{listed} FROM {context} AS {CONTEXT}"
+            keys = self.scratch.table(f"SELECT *, row_number() OVER () AS {KEY} FROM ({distinct})")
+            same = " AND ".join(f"{sql} = _rf_keys._rf_k{i}" for i, sql in enumerate(anchors)) or "TRUE"
+            rows = f"(SELECT {CONTEXT}.*, {KEY} FROM {context} AS {CONTEXT} LEFT JOIN {keys} AS _rf_keys ON {same})"
+            order = self.engine.arrow(f"SELECT {ROW}, coalesce({KEY}, -1) FROM {rows} ORDER BY 2, _rf_as_of")
+            self._anchored[context, *anchors] = Anchored(keys, rows, order[0].to_numpy(), order[1].to_numpy())
+        return self._anchored[context, *anchors]
+
+    def moments(self, sql: str) -> tuple[np.ndarray, np.ndarray]:
+        """The distinct values of a time that depends on the cutoff alone, in microseconds, and which each row has."""
+        if sql not in self._times:
+            found = self.engine.arrow(f"SELECT {ROW}, epoch_us({sql}) FROM {self.table} AS {CONTEXT}")
+            times = np.empty(self.size, np.int64)
+            times[found[0].to_numpy()] = found[1].to_numpy()
+            self._times[sql] = np.unique(times, return_inverse=True)
+        return self._times[sql]
 
     def per_row(self, query: exp.Query) -> str:
         """A SELECT of each task row's position and the rows that `query` gives for it."""

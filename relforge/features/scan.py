@@ -1,28 +1,27 @@
 """The stored events of one source, and the task rows that look for them. All shapes of that source share it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
-from typing import Any
+
+import pyarrow as pa
 
 from relforge.database.sql import quote
+from relforge.features.once import once
 from relforge.features.rewrite import CONTEXT, ROW
-from relforge.features.rows import Scratch, TaskRows
+from relforge.features.rows import KEY, Anchored, Scratch, TaskRows
 from relforge.features.scope import DERIVED
 from relforge.features.shape import VISIBLE_AT, Shape, Source
 
-# Sorting costs about as much as this many comparisons in a hash join, for each event and task row.
-JOIN_FANOUT = 60
+# Reading events by their range costs about as much as this many comparisons in a hash join, for each event and row.
+JOIN_FANOUT = 30
+CELLS_AT_ONCE = 16_000_000
+REVERSED = {"DESC": "ASC", "ASC": "DESC", "FIRST": "LAST", "LAST": "FIRST", "NULLS": "NULLS"}
+SAME_KEY = f"{CONTEXT}.{KEY} = _rf_v.{KEY}"
 
 
-def once(method: Callable[[Any], Any]) -> Any:
-    """A cached property. Before Python 3.12 the standard one locks its whole class, so scans would take turns."""
-
-    def get(self: Any) -> Any:
-        if method.__name__ not in vars(self):
-            vars(self)[method.__name__] = method(self)
-        return vars(self)[method.__name__]
-
-    return property(get, doc=method.__doc__)
+def oldest_first(order: list[tuple[str, str]]) -> list[str]:
+    """The opposite of an ORDER BY, so that the rows that LIMIT keeps come last."""
+    return [f"{column} {' '.join(REVERSED[word] for word in way.split())}" for column, way in order]
 
 
 class Scan(AbstractContextManager["Scan"]):
@@ -30,13 +29,12 @@ class Scan(AbstractContextManager["Scan"]):
 
     def __init__(self, rows: TaskRows, shapes: list[Shape], context: Callable[[Shape], str]) -> None:
         """`context` gives the task rows together with the values of a shape's scalar subqueries."""
-        self.engine, self.scratch = rows.engine, Scratch(rows.engine)
+        self.rows, self.engine, self.scratch = rows, rows.engine, Scratch(rows.engine)
         self.source = (shapes[0].source if shapes else None) or Source("", (), (), None)
-        self.keys = [f"_rf_k{i}" for i in range(len(self.source.keys))]
-        self.same_key = " AND ".join(f"{CONTEXT}.{key} = _rf_v.{key}" for key in self.keys) or "TRUE"
-        self.shapes, self.context, self._rows = shapes, context, rows
+        self.shapes, self.context = shapes, context
+        self.ties = next((shape.order for shape in shapes if shape.limit), [])
+        """Orders the events that become visible together."""
         self._columns = sorted({quote(name.lower()) for shape in shapes for name in shape.row_columns})
-        self._lags: dict[str, tuple[int, int, bool]] = {}
         self.is_shared = not {quote(name.lower()) for name in rows.timeline.entity_key} <= set(self._columns)
         """Whether task rows may ask the same question of the events. They then share a probe, answered once."""
 
@@ -44,56 +42,53 @@ class Scan(AbstractContextManager["Scan"]):
         self.scratch.drop()
 
     @once
+    def anchored(self) -> Anchored:
+        return self.rows.anchored(self.context(self.shapes[0]), tuple(self.shapes[0].anchors))
+
+    @once
     def links(self) -> str:
-        """The task rows, each with its probe and its values for the keys."""
-        anchors = "".join(f", {sql} AS {key}" for key, sql in zip(self.keys, self.shapes[0].anchors, strict=True))
-        rows = f"{anchors} FROM {self.context(self.shapes[0])} AS {CONTEXT}"
+        """The task rows, each with its probe and the number of its key."""
         if not self.is_shared:
-            return f"(SELECT *, {ROW} AS _rf_probe{rows})"
+            return f"(SELECT *, {ROW} AS _rf_probe FROM {self.anchored.rows})"
         alike = f"PARTITION BY {', '.join(self._columns)}" if self._columns else ""
-        return self.scratch.table(f"SELECT *, min({ROW}) OVER ({alike}) AS _rf_probe{rows}")
+        return self.scratch.table(f"SELECT *, min({ROW}) OVER ({alike}) AS _rf_probe FROM {self.anchored.rows}")
 
     @once
     def probes(self) -> str:
-        columns = ", ".join(["_rf_probe", *self.keys, *self._columns])
+        columns = ", ".join(["_rf_probe", KEY, *self._columns])
         return f"(SELECT {columns} FROM {self.links}{f' WHERE {ROW} = _rf_probe' * self.is_shared})"
 
     @once
     def events(self) -> str:
-        source = self.source
+        """In order of key and then of time, so that what a task row sees is a range of row ids."""
+        source, keys = self.source, [f"_rf_k{i}" for i in range(len(self.source.keys))]
         columns = {name: sql for shape in self.shapes for name, sql in shape.event_columns.items()}
-        columns |= dict(zip(self.keys, source.keys, strict=True)) | {VISIBLE_AT: source.visible_at or "NULL"}
-        tables = f"({self._rows.per_moment(source.per_moment)}) AS {DERIVED}" if source.per_moment else source.tables
-        listed = ", ".join(f"{sql} AS {name}" for name, sql in columns.items())
+        columns[VISIBLE_AT] = source.visible_at or "TIMESTAMP '1970-01-01'"
+        listed = ", ".join(f"{sql} AS {name}" for name, sql in [*columns.items(), *zip(keys, source.keys, strict=True)])
+        tables = f"({self.rows.per_moment(source.per_moment)}) AS {DERIVED}" if source.per_moment else source.tables
         events = f"SELECT {listed} FROM {tables} WHERE {' AND '.join(source.filters) or 'TRUE'}"
-        wanted = f"SEMI JOIN {self.probes} AS {CONTEXT} ON {self.same_key}" if self.keys else ""
-        seen = f"WHERE {VISIBLE_AT} <= {self._rows.latest}" if source.visible_at else ""
-        return self.scratch.table(f"SELECT * FROM ({events}) AS _rf_v {wanted} {seen}")
+        wanted = " AND ".join(f"_rf_v.{key} = _rf_keys.{key}" for key in keys) or "TRUE"
+        seen = f"WHERE {VISIBLE_AT} <= {self.rows.latest}" if source.visible_at else ""
+        return self.scratch.table(
+            f"SELECT {KEY}, {', '.join(columns)} FROM ({events}) AS _rf_v JOIN {self.anchored.keys} AS _rf_keys "
+            f"ON {wanted} {seen} ORDER BY {', '.join([KEY, VISIBLE_AT, *oldest_first(self.ties)])}"
+        )
+
+    def read(self, columns: Iterable[str], size: int) -> Iterator[tuple[str, pa.Array]]:
+        """Columns of the `size` events, a few in memory at a time."""
+        names, step = list(columns), max(1, CELLS_AT_ONCE // max(1, size))
+        for start in range(0, len(names), step):
+            table = self.engine.arrow(f"SELECT {', '.join(names[start : start + step])} FROM {self.events}")
+            yield from zip(names[start:], (column.combine_chunks() for column in table.columns), strict=False)
 
     @once
     def is_crowded(self) -> bool:
-        """Whether comparing each probe with all events of its key would cost more than sorting them."""
-        if not self.source.visible_at or (self._rows.has_few_cutoffs and len(self._columns) <= len(self.keys) + 2):
+        """Whether comparing each probe with all events of its key would cost more than reading ranges."""
+        if not self.source.visible_at:
             return False
-        counts = f"(SELECT {''.join(f'{key}, ' for key in self.keys)}count(*) AS n FROM {{}} GROUP BY ALL)"
+        counts = f"(SELECT {KEY}, count(*) AS n FROM {{}} GROUP BY ALL)"
         pairs, size = self.engine.rows(
             f"SELECT sum({CONTEXT}.n * _rf_v.n), sum({CONTEXT}.n + _rf_v.n) FROM {counts.format(self.probes)} "
-            f"AS {CONTEXT} JOIN {counts.format(self.events)} AS _rf_v ON {self.same_key}"
+            f"AS {CONTEXT} JOIN {counts.format(self.events)} AS _rf_v ON {SAME_KEY}"
         )[0]
         return bool(pairs) and pairs > JOIN_FANOUT * size
-
-    @once
-    def keys_match(self) -> bool:
-        """Whether both sides' keys have the same types. Only then does sorting them together compare as a join does."""
-        select = f"SELECT {''.join(f'{key}, ' for key in self.keys)}1 FROM {{}} LIMIT 0"
-        events, probes = (self.engine.arrow(select.format(side)).schema for side in (self.events, self.probes))
-        return bool(events == probes)
-
-    def lag(self, column: str) -> tuple[int, int, bool]:
-        """The least and most microseconds from a time column until its event is visible, and if that never varies."""
-        if column not in self._lags:
-            lag = f"epoch_us({VISIBLE_AT}) - epoch_us(TRY_CAST({column} AS TIMESTAMP))"
-            measures = f"min({lag}), max({lag}), count({column}) = count(*) AND typeof(min({column})) = 'TIMESTAMP'"
-            least, most, complete = self.engine.rows(f"SELECT {measures} FROM {self.events}")[0]
-            self._lags[column] = (least or 0, most or 0, complete and least == most)
-        return self._lags[column]

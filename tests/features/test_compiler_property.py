@@ -16,7 +16,8 @@ import pytest
 from relforge.database.engine import Engine
 from relforge.database.profile import profile
 from relforge.database.visibility import Timeline, Visibility, find_bare_dates
-from relforge.features import compute, scan
+from relforge.features import compute, plans, scan
+from relforge.features.arrays import Arrays
 from relforge.features.compute import Computer
 from relforge.features.feature import LABELS, Feature
 from relforge.features.library.catalog import Catalog
@@ -33,9 +34,10 @@ SEEDS = range(*map(int, os.environ.get("RELFORGE_TEST_SEEDS", "0:7").split(":"))
 MODES = ("many", "own", "few", "own", "many", "few", "static")
 RANDOM_QUERIES, LIBRARY_QUERIES = 20, 8
 FORCED = {
-    "join": (scan, "JOIN_FANOUT", float("inf")),
-    "range": (scan, "JOIN_FANOUT", 0),
-    "general": (compute, "recognise", lambda *_: None),
+    "arrays": [(scan, "JOIN_FANOUT", 0)],
+    "join": [(plans, "suits", lambda _: False), (scan, "JOIN_FANOUT", float("inf"))],
+    "range": [(plans, "suits", lambda _: False), (scan, "JOIN_FANOUT", 0)],
+    "general": [(compute, "recognise", lambda *_: None)],
 }
 
 
@@ -111,9 +113,10 @@ def test_every_plan_gives_the_naive_answer(seed, tmp_path):
         features = list({feature.id: feature for feature in features}.values())
         expected = naive_answers(world, features)
         assert sum(len(set(map(str, rows))) > 1 for rows in expected.values()) >= 3, "the answers hardly vary"
-        for plan, setting in FORCED.items():
+        for plan, settings in FORCED.items():
             with pytest.MonkeyPatch.context() as patch, Computer(timeline, world.rows) as computer:
-                patch.setattr(*setting)
+                for setting in settings:
+                    patch.setattr(*setting)
                 outcomes = computer.compute(features)
             for feature in features:
                 assert isinstance(values := outcomes[feature.id], dict), f"{plan}: {feature.sql}\n{values!s:.300}"
@@ -135,16 +138,18 @@ def test_the_random_queries_reach_every_plan(tmp_path, monkeypatch):
 
         monkeypatch.setattr(owner, name, watched)
 
-    watch(Planner, "query", lambda planner, shape: planner.plan(shape) if shape.source else "join")
+    watch(Planner, "query", lambda *_: "join")
+    watch(Planner, "_within", lambda *_: "range")
+    watch(Arrays, "values", lambda *_: "arrays")
     watch(TaskRows, "per_row", lambda *_: "general")
     watch(TaskRows, "per_moment", lambda *_: "once for each cutoff")
-    monkeypatch.setattr(*FORCED["range"])
+    monkeypatch.setattr(scan, "JOIN_FANOUT", 0)
     rng = random.Random(0)
     world = random_world(rng, "many")
     timeline, queries = open_timeline(world, tmp_path), Queries(rng, world)
     with closing(timeline.engine), Computer(timeline, world.rows) as computer:
         computer.compute(queries.feature() for _ in range(3 * RANDOM_QUERIES))
-    assert reached == {"join", "range", "running sums", "general", "once for each cutoff"}
+    assert reached == {"join", "range", "arrays", "general", "once for each cutoff"}
 
 
 @pytest.mark.parametrize(
