@@ -22,6 +22,8 @@ class Settings(BaseModel):
     """An earlier run's folder, whose recorded replies stand in for the provider."""
     preset: Literal["default", "paper"] = "default"
     share: Literal["schema", "stats", "rows"] = "stats"
+    rdl: Literal["linear-sage", "resnet-sage", "dbformer"] | None = None
+    """A graph model to train after the features, and to blend in if held-out rows support it."""
     instances: int = Field(3, ge=1, le=16)
     rounds: int = Field(3, ge=1)
     """At most this many for the built-in agents, and again for the model-backed ones."""

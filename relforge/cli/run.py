@@ -4,12 +4,13 @@ from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import Any
 
-from relforge.cli.sources import add_source_arguments, open_source
+from relforge.cli.sources import add_engine_arguments, add_source_arguments, open_source
 
 
 def add_parser(commands: Any) -> None:
     parser = commands.add_parser("run", help="find features for a task, fit a model and score it")
     add_source_arguments(parser)
+    add_engine_arguments(parser)
     task = parser.add_mutually_exclusive_group(required=True)
     task.add_argument("--task", metavar="FILE", type=Path, help="a task.yaml")
     task.add_argument("--predict", metavar="QUERY", help='e.g. "COUNT(orders.*, 0, 30, days) = 0 FOR EACH customers"')
@@ -43,6 +44,11 @@ def add_model_arguments(parser: ArgumentParser) -> None:
 def add_search_arguments(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("search", argument_default=SUPPRESS)
     group.add_argument("--preset", choices=("default", "paper"), help="paper is ReFuGe as published")
+    group.add_argument(
+        "--rdl",
+        choices=("linear-sage", "resnet-sage", "dbformer"),
+        help="also train this graph model, and blend it in if it helps (needs the rdl extra)",
+    )
     group.add_argument("--seed", metavar="N", type=int)
     group.add_argument("--time-budget", metavar="S", type=float, help="finish within this many seconds")
     group.add_argument("--memory-limit", metavar="GB", type=float, help="stay within this much memory")

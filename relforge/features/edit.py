@@ -28,8 +28,9 @@ def narrow(feature: Feature, names: dict[str, str]) -> Feature:
     return Feature(**feature.model_dump() | described | {"sql": render(query)})
 
 
-def pretty(sql: str) -> str:
-    return parse(sql).sql(dialect="duckdb", pretty=True, comments=False, max_text_width=110)
+def pretty(sql: str | exp.Query) -> str:
+    query = parse(sql) if isinstance(sql, str) else sql
+    return query.sql(dialect="duckdb", pretty=True, comments=False, max_text_width=110)
 
 
 def _named(value: exp.Expr, name: str) -> exp.Expr:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 REASONS = 3
 ITEMS_SHOWN = 3
 CELLS_AT_ONCE = 4_000_000
+GRAPH = "the graph model's reading of the linked rows"
 
 
 def reasons(batch: "Batch") -> dict[str, pd.api.extensions.ExtensionArray]:
@@ -24,12 +25,15 @@ def reasons(batch: "Batch") -> dict[str, pd.api.extensions.ExtensionArray]:
     said: list[list[str | None]] = [[None] * len(batch.rows) for _ in range(REASONS)]
     size = max(1, CELLS_AT_ONCE // (1 + batch.matrix.shape[1] * max(1, batch.run.card.target.classes)))
     for start in range(0, len(batch.rows), size):
-        pushes = _pushes(batch, slice(start, start + size))
+        rows = slice(start, start + size)
+        pushes = np.c_[_pushes(batch, rows), _graph_push(batch, rows)]
         for (row, rank), index in np.ndenumerate(np.argsort(-np.abs(pushes), axis=1, kind="stable")[:, :REASONS]):
             if push := pushes[row, index]:
-                code = codes[index]
-                value = _value(code, batch.columns[code.name], start + row)
-                said[rank][start + row] = f"{meanings[code.name]}: {value} ({up if push > 0 else down}, {push:+.3g})"
+                cause = GRAPH
+                if index < len(codes):
+                    code = codes[index]
+                    cause = f"{meanings[code.name]}: {_value(code, batch.columns[code.name], start + row)}"
+                said[rank][start + row] = f"{cause} ({up if push > 0 else down}, {push:+.3g})"
     return {f"reason_{rank}": pd.array(texts, "string") for rank, texts in enumerate(said, 1)}
 
 
@@ -45,8 +49,22 @@ def in_words(value: float) -> str:
 
 
 def _pushes(batch: "Batch", rows: slice) -> np.ndarray:
-    """Rows x features. For classes, the push towards the predicted one, against the average class."""
-    parts = batch.run.model.contributions(batch.matrix[rows])
+    """Rows x features."""
+    return _towards_prediction(
+        batch, rows, (1 - batch.run.graph_weight) * batch.run.model.contributions(batch.matrix[rows])
+    )
+
+
+def _graph_push(batch: "Batch", rows: slice) -> np.ndarray:
+    """A graph model counts as one more feature: how far its prediction is from its usual one."""
+    if batch.graph is None or not (verdict := batch.run.result.graph):
+        return np.zeros(len(batch.scores[rows]))
+    raw = batch.run.card.target.raw(batch.graph[rows])
+    return _towards_prediction(batch, rows, verdict.weight * (raw - verdict.centre).reshape(len(raw), -1, 1))
+
+
+def _towards_prediction(batch: "Batch", rows: slice, parts: np.ndarray) -> np.ndarray:
+    """From rows x classes (or 1) x causes. For classes, the push towards the predicted one, against the average."""
     if parts.shape[1] == 1:
         return parts[:, 0]
     chosen = batch.run.card.blend.decisions(batch.scores[rows]).argmax(axis=1)

@@ -8,12 +8,12 @@ from itertools import count
 import numpy as np
 import pandas as pd
 
-from relforge.features.compute import Computer, require
+from relforge.engines import open_computer, open_worker
+from relforge.features.compute import require
 from relforge.features.edit import narrow
 from relforge.features.feature import LABELS, Feature
 from relforge.features.library.drafting import slug
 from relforge.features.values import Column
-from relforge.features.worker import Worker
 from relforge.ml import training
 from relforge.ml.encoding import Code, matrix
 from relforge.ml.learners import Recipe
@@ -41,13 +41,15 @@ class Final:
     """Some of the encoded training rows."""
 
 
-def fit_final(bench: Workbench, steps: Steps, test_rows: pd.DataFrame, recipe: Recipe | None = None) -> Final:
+def fit_final(
+    bench: Workbench, steps: Steps, test_rows: pd.DataFrame, recipe: Recipe | None = None, prune: bool = True
+) -> Final:
     """Prune, choose the blend and refit on train and validation. With a `recipe`, fit that alone on every column."""
     if recipe or bench.settings.preset == "paper":
         everything = bench.columns([feature for step in steps for feature in step])
         plan = training.single(bench.validator, bench.study.validation, everything, recipe or bench.recipe)
     else:
-        plan = _design(bench, steps)
+        plan = _design(bench, steps) if prune else _whole_design(bench, steps)
     study, codes = bench.study, bench.validator.codes(plan.names)
     kept, names = _name(bench, steps, [code.name for code in codes], plan.evaluation.shares)
     public = [code.model_copy(update={"name": names[code.name]}) for code in codes]
@@ -73,6 +75,15 @@ def _design(bench: Workbench, steps: Steps) -> Design:
     pruned = training.prune(bench.validator, folds, ranking, seed, bench.budget.at(PRUNING_ENDS))
     recipes = training.recipes_for(study.target, study.labels, seed)
     return training.design(bench.validator, folds, pruned, recipes, bench.budget.at(DESIGN_ENDS))
+
+
+def _whole_design(bench: Workbench, steps: Steps) -> Design:
+    """A blend of learners that read every column."""
+    study, deadline = bench.study, bench.budget.at(DESIGN_ENDS)
+    folds, names = [*study.folds, study.validation], bench.columns([feature for step in steps for feature in step])
+    whole = bench.validator.evaluate(bench.recipe, folds, [names] * len(folds), deadline)
+    recipes = training.recipes_for(study.target, study.labels, bench.settings.seed)
+    return training.design(bench.validator, folds, whole, recipes, deadline)
 
 
 def _name(
@@ -134,10 +145,10 @@ def _extend(
 def _compute(
     bench: Workbench, queries: list[Feature], rows: pd.DataFrame, labels: pd.DataFrame | None
 ) -> dict[str, Column]:
-    with Computer(bench.timeline, rows, labels) as computer:
+    with open_computer(bench.timeline, rows, labels) as computer:
         outcomes = computer.compute(feature for feature in queries if feature.origin == "library")
     growth = 4 * max(1, len(rows) / len(bench.study.rows))
     gigabytes = bench.settings.memory_limit or 2 * WORKER_GB
-    with closing(Worker(bench.timeline, rows, growth * bench.settings.query_timeout, gigabytes)) as worker:
+    with closing(open_worker(bench.timeline, rows, growth * bench.settings.query_timeout, gigabytes)) as worker:
         outcomes |= {feature.id: worker.compute(feature) for feature in queries if feature.origin != "library"}
     return require(queries, outcomes)

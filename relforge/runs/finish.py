@@ -7,14 +7,17 @@ from relforge.features.edit import pretty
 from relforge.features.rows import SNAPSHOT
 from relforge.graph.state import Event, kept_steps
 from relforge.ml import metrics
+from relforge.ml.rdl.mixing import mix
 from relforge.runs import records
+from relforge.runs.checksums import write_checksums
 from relforge.runs.final import Final, fit_final
+from relforge.runs.graph_blend import GraphBlend, blend_graph
 from relforge.runs.records import KeptFeatures, Result, Seconds, Usage
 from relforge.runs.report import write_report
 from relforge.runs.run import Run
 from relforge.runs.scorer import prediction_column
 from relforge.runs.search import Search
-from relforge.runs.summary import write_summary
+from relforge.runs.summary import SUMMARY, write_summary
 
 SQL_HEADER = """\
 -- Each query gives the values for one row to predict, and reads as if the database stood at that row's cutoff.
@@ -23,13 +26,15 @@ SQL_HEADER = """\
 """
 
 
-def finish(search: Search) -> Run:
+def finish(search: Search, settled: bool = False) -> Run:
+    """With `settled`, the model reads exactly the features after the first step, which is only the baseline."""
     bench, examples, state, folder = search.bench, search.examples, search.state, search.folder
     steps, is_test = kept_steps(state), examples.split == "test"
     test_rows = examples.rows[is_test].reset_index(drop=True)
     search.report(Event(0, "final", f"{state['stopped'] or 'stopped early'}; pruning and fitting the final model"))
     baseline = fit_final(bench, steps[:1], test_rows, bench.recipe)
-    final = fit_final(bench, steps, test_rows)
+    final = fit_final(bench, steps[settled:], test_rows, prune=not settled)
+    graph = _graph(search, final, test_rows)
 
     (folder / records.RESULT).unlink(missing_ok=True)
     final.model.save(folder / records.MODEL)
@@ -37,19 +42,27 @@ def finish(search: Search) -> Run:
     records.write_text(folder / "features.sql", readable_sql(final.features))
     if final.training_labels is not None:
         final.training_labels.to_parquet(folder / records.LABELS, index=False)
-    predictions = final.model.predict(final.test_matrix)
+    labels, target, blend = examples.labels[is_test], bench.study.target, final.model.card.blend
+    predictions, val = final.model.predict(final.test_matrix), target.predictions(final.design.evaluation.raw[-1])
+    weights = blend.weights
+    if graph and graph.model:
+        graph.model.save(folder / records.MODEL)
+        graph.verdict.features_test = metrics.score(examples.metric, labels, blend.decisions(predictions))
+        weight = graph.verdict.weight
+        predictions, val = mix(target, predictions, graph.test, weight), graph.val
+        weights = {name: (1 - weight) * part for name, part in weights.items()} | {graph.verdict.model: weight}
     column = prediction_column(final.model.card, predictions, examples.classes)
     test_rows.assign(prediction=column).to_parquet(folder / "predictions.parquet", index=False)
-    _validation_rows(search, final).to_parquet(folder / "validation.parquet", index=False)
-    write_summary(search, final, predictions)
-
-    labels, decided = examples.labels[is_test], final.model.card.blend.decisions(predictions)
+    _validation_rows(search, final, val).to_parquet(folder / "validation.parquet", index=False)
+    decided = blend.decisions(predictions)
     plain = baseline.model.card.blend.decisions(baseline.model.predict(baseline.test_matrix))
+    write_summary(search, final, predictions, plain)
+
     ledger, fold_scores = search.ledger, final.design.fold_scores
     result = Result(
         type=examples.type,
         metric=examples.metric,
-        val=fold_scores[-1],
+        val=metrics.score(examples.metric, bench.study.labels[bench.study.validation.holdout], blend.decisions(val)),
         test=metrics.score(examples.metric, labels, decided),
         test_interval=metrics.interval(examples.metric, labels, decided),
         fold_scores=list(fold_scores),
@@ -57,7 +70,8 @@ def finish(search: Search) -> Run:
         baseline_test=metrics.score(examples.metric, labels, plain),
         round_scores=state["scores"],
         stopped=state["stopped"] or "stopped early",
-        blend=final.model.card.blend.weights,
+        blend=weights,
+        graph=graph and graph.verdict,
         rows={part: int((examples.split == part).sum()) for part in ("train", "val", "test")},
         features=len(final.features.columns),
         feature_values=bench.feature_values,
@@ -74,6 +88,7 @@ def finish(search: Search) -> Run:
     )
     run = Run(folder, search.manifest, Result.model_validate_json(result.model_dump_json()), final.features)
     write_report(run)
+    write_checksums(folder, [f"{records.MODEL}/*", "*.parquet", records.FEATURES, "features.sql", SUMMARY, "*.html"])
     records.write(folder / records.RESULT, run.result)
     return run
 
@@ -93,11 +108,23 @@ def readable_sql(features: KeptFeatures) -> str:
     return "\n".join(parts)
 
 
-def _validation_rows(search: Search, final: Final) -> pd.DataFrame:
+def _graph(search: Search, final: Final, test_rows: pd.DataFrame) -> GraphBlend | None:
+    if not (name := search.settings.rdl):
+        return None
+
+    def say(text: str) -> None:
+        search.report(Event(0, "graph", text))
+
+    graph = blend_graph(search.bench, final.design, name, test_rows, search.budget, say)
+    outcome = f"makes up {graph.verdict.weight:.0%} of the blend" if graph.model else "is not used"
+    say(f"{name} {outcome}: {graph.verdict.reason}")
+    return graph
+
+
+def _validation_rows(search: Search, final: Final, predictions: np.ndarray) -> pd.DataFrame:
     """The validation rows with their labels, and predictions from before the model was refitted on them."""
     study, classes = search.bench.study, search.examples.classes
     rows = study.validation.holdout
-    predictions = study.target.predictions(final.design.evaluation.raw[-1])
     labels = np.asarray(classes)[study.labels[rows]] if study.target.type == "multiclass" else study.labels[rows]
     frame = study.rows.iloc[rows].drop(columns=SNAPSHOT, errors="ignore")
     return frame.assign(label=labels, prediction=prediction_column(final.model.card, predictions, classes))

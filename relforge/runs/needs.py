@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sqlglot import exp
 
@@ -20,16 +20,22 @@ from relforge.runs.records import Manifest
 from relforge.tasks import expressions, query
 from relforge.tasks.paths import find_route
 
+if TYPE_CHECKING:
+    from relforge.ml.rdl.plan import Plan
+
 Columns = dict[str, set[str]]
 """Column names by table."""
 SchemaFile = str | Path | Schema | None
 
 
-def needed_columns(manifest: Manifest, features: Iterable[Feature], with_where: bool) -> Columns:
-    """What the features and, if asked, the task's `where` read, with the keys and times that decide what they see."""
+def needed_columns(
+    manifest: Manifest, features: Iterable[Feature], with_where: bool, graph: "Plan | None" = None
+) -> Columns:
+    """What the features, the task's `where` and a graph model read, with the keys and times that decide what they see."""
     schema, rule = manifest.database, manifest.visibility
     needed: Columns = {rule.entity: set()}
     parts = [_read_by(feature, manifest) for feature in features]
+    parts += _read_by_graph(graph, manifest) if graph else ()
     for part in [*parts, *(_read_by_where(manifest) if with_where else ())]:
         _add(needed, part)
     if rule.own_time:
@@ -171,6 +177,15 @@ def _read_by_where(manifest: Manifest) -> Iterator[Columns]:
     for tables, columns in scopes:
         for table in tables:
             yield {table: {found for column in columns if (found := find(column.name, manifest.types[table]))}}
+
+
+def _read_by_graph(plan: "Plan", manifest: Manifest) -> Iterator[Columns]:
+    yield from (_ends(edge.link) for edge in plan.edges)
+    for name, table in plan.tables.items():
+        usable, spec = set(_usable(manifest, name)), manifest.database.tables[name]
+        # Without a key, all of a row's cells decide its place among the neighbours that are sampled.
+        has_key = spec.primary_key and set(spec.primary_key) <= usable - set(spec.known_at)
+        yield {name: usable & {column.name for column in table.flat} if has_key else usable}
 
 
 def _usable(manifest: Manifest, table: str) -> list[str]:

@@ -25,6 +25,7 @@ class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
     id: str
     source: str
+    engine: str = "duckdb"
     task: Task
     database: Schema
     types: dict[str, dict[str, str]]
@@ -60,6 +61,22 @@ class Usage(BaseModel):
     replies: Literal["live", "replayed", "absent"] = "absent"
 
 
+class GraphVerdict(BaseModel):
+    """What became of the graph model that `--rdl` asked for."""
+
+    model: str
+    weight: float = 0
+    """Its part of the blend. With 0, the run neither holds it nor needs PyTorch."""
+    reason: str = ""
+    val: float | None = None
+    """Its score alone, on validation rows that it had not seen."""
+    features_val: float | None
+    features_test: float | None = None
+    """The scores without it."""
+    centre: list[float] = []
+    """Its mean raw prediction, from which explanations measure its push."""
+
+
 class Result(BaseModel):
     """How a run ended. It is written last, so a folder that has it is complete."""
 
@@ -71,13 +88,14 @@ class Result(BaseModel):
     """None where the metric is undefined, as AUROC is on one class."""
     test_interval: tuple[float | None, float | None]
     fold_scores: list[float | None]
-    """The final design on each fold within the training rows, and then on the validation rows."""
+    """The features' final design on each fold within the training rows, and then on the validation rows."""
     baseline_val: float | None
     baseline_test: float | None
     """LightGBM on the entity's own table."""
     round_scores: list[float]
     stopped: str
     blend: dict[str, float]
+    graph: GraphVerdict | None = None
     rows: dict[str, int]
     features: int
     feature_values: int
@@ -114,4 +132,5 @@ def read(path: Path, kind: type[Record]) -> Record:
 
 
 def damaged(path: Path) -> InputError:
-    return InputError(f"{path} is missing or damaged. Restore it from a copy, or repeat the run with --resume.")
+    remedy = "start again with another --out" if path.name == MANIFEST else "repeat the run with --resume"
+    return InputError(f"{path} is missing or damaged. Restore it from a copy, or {remedy}.")

@@ -57,7 +57,7 @@ def refit(
         search.outcome = initial_state(0)
         search.outcome["steps"] = [[feature.model_dump() for feature in step] for step in steps]
         search.outcome["stopped"] = "the features were taken from an earlier run"
-        return finish(search)
+        return finish(search, settled=True)
 
 
 def _undated(task: Task) -> Task:

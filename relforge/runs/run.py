@@ -6,23 +6,28 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from relforge.database.database import Database
+from relforge.database.database import Database, Remote
 from relforge.database.sources.loader import Progress
 from relforge.errors import InputError, QueryRefused
 from relforge.features.feature import LABELS, Feature
 from relforge.features.guard import syntax
 from relforge.ml.model import Model, ModelCard
+from relforge.ml.rdl import GraphModel
 from relforge.runs import records
+from relforge.runs.checksums import verify
 from relforge.runs.drift import DriftMeter
 from relforge.runs.export import Export, export
 from relforge.runs.needs import SchemaFile, connect_needed, needed_columns
 from relforge.runs.records import KeptFeatures, Manifest, Result
 from relforge.runs.scorer import Batch, Rows, Scorer
 from relforge.runs.summary import SUMMARY, Summary
+
+if TYPE_CHECKING:
+    from relforge.runs.distributed import Scored
 
 At = str | datetime | None
 
@@ -40,24 +45,50 @@ class Run:
     kept: KeptFeatures = field(repr=False)
 
     def __post_init__(self) -> None:
-        self._open: dict[bool, tuple[Database, SchemaFile, Scorer]] = {}
+        self._open: dict[tuple[bool, bool], tuple[Database, SchemaFile, Scorer]] = {}
 
     def features(
         self, source: Any, rows: Rows | None = None, *, at: At = None, schema: SchemaFile = None
     ) -> pd.DataFrame:
         """The rows with the kept features. A bag has a column for each item that the model knows."""
-        return _joined(batch.features() for batch in self.batches(source, rows, at=at, schema=schema))
+        if isinstance(source, Remote):
+            return _joined(self.distributed(source, rows, at=at, schema=schema, features_only=True).frames())
+        batches = self.batches(source, rows, at=at, schema=schema, features_only=True)
+        return _joined(batch.features() for batch in batches)
 
     def predict(
         self, source: Any, rows: Rows | None = None, *, at: At = None, schema: SchemaFile = None, explain: bool = False
     ) -> pd.DataFrame:
         """The rows with a `prediction`: the probability of 1, the value, or the class. `explain` adds the reasons."""
+        if isinstance(source, Remote):
+            return _joined(self.distributed(source, rows, at=at, schema=schema, explain=explain).frames())
         return _joined(batch.predictions(explain) for batch in self.batches(source, rows, at=at, schema=schema))
+
+    def distributed(
+        self,
+        source: Remote,
+        rows: Rows | None = None,
+        *,
+        at: At = None,
+        schema: SchemaFile = None,
+        explain: bool = False,
+        features_only: bool = False,
+    ) -> "Scored":
+        """Predictions or features, computed by the executors of a `Spark` source and left with them."""
+        from relforge.runs.distributed import score
+
+        _check_asked(rows, at)
+        if not isinstance(source, Remote):
+            raise InputError("Distributed scoring needs a source on Spark. Pass relforge.Spark(source).")
+        if self.graph_weight and not features_only:
+            raise InputError("This run blends in a graph model, which Spark cannot run. Score it on DuckDB.")
+        with closing(self._scorer(source, schema, None, at is not None, False)) as scorer:
+            return score(scorer, rows, at, features_only, explain)
 
     def drift(self, source: Any, rows: Rows | None = None, *, at: At = None, schema: SchemaFile = None) -> pd.DataFrame:
         """How far each feature of these rows is from the training rows."""
         meter = self.drift_meter()
-        for batch in self.batches(source, rows, at=at, schema=schema):
+        for batch in self.batches(source, rows, at=at, schema=schema, features_only=True):
             meter.add(batch.matrix)
         return meter.table()
 
@@ -69,18 +100,21 @@ class Run:
         at: At = None,
         schema: SchemaFile = None,
         progress: Progress | None = None,
+        features_only: bool = False,
     ) -> Iterator[Batch]:
-        """The same work in parts of bounded memory. Each offers `features()` and `predictions()`."""
-        if (rows is None) == (at is None):
-            raise InputError("Give either the rows to score or a time to score everyone at, such as 'now'.")
-        with_where = at is not None
+        """The same work in parts of bounded memory. Each offers `features()` and `predictions()`.
+
+        With `features_only`, a graph model is not run, and its tables are not read.
+        """
+        _check_asked(rows, at)
+        parts = at is not None, bool(self.graph_weight) and not features_only
         if not isinstance(source, Database):
-            with closing(self._scorer(source, schema, with_where, progress)) as scorer:
+            with closing(self._scorer(source, schema, progress, *parts)) as scorer:
                 yield from scorer.batches(scorer.rows(rows, at))
             return
-        opened = self._open.get(with_where)
+        opened = self._open.get(parts)
         if not opened or opened[:2] != (source, schema):
-            opened = self._open[with_where] = source, schema, self._scorer(source, schema, with_where, progress)
+            opened = self._open[parts] = source, schema, self._scorer(source, schema, progress, *parts)
         yield from opened[2].batches(opened[2].rows(rows, at))
 
     def sql(self) -> str:
@@ -111,6 +145,7 @@ class Run:
 
     @cached_property
     def model(self) -> Model:
+        verify(self.folder, f"{records.MODEL}/")
         try:
             return Model.load(self.card, self.folder / records.MODEL)
         except InputError:
@@ -127,9 +162,26 @@ class Run:
         except (OSError, ValueError) as error:
             raise records.damaged(self.folder / records.LABELS) from error
 
-    def _scorer(self, source: Any, schema: SchemaFile, with_where: bool, progress: Progress | None) -> Scorer:
-        needed = needed_columns(self.manifest, self.kept.queries, with_where)
-        return Scorer(self, connect_needed(self.manifest, needed, source, schema, progress), needed)
+    @property
+    def graph_weight(self) -> float:
+        return self.result.graph.weight if self.result.graph else 0
+
+    @cached_property
+    def graph(self) -> GraphModel | None:
+        """The graph model, if one is blended in. Only then does scoring need PyTorch."""
+        return GraphModel.load(self.folder / records.MODEL) if self.graph_weight else None
+
+    def _scorer(
+        self, source: Any, schema: SchemaFile, progress: Progress | None, with_where: bool, with_graph: bool
+    ) -> Scorer:
+        graph = self.graph if with_graph else None
+        needed = needed_columns(self.manifest, self.kept.queries, with_where, graph.plan if graph else None)
+        return Scorer(self, connect_needed(self.manifest, needed, source, schema, progress), needed, graph)
+
+    def _repr_html_(self) -> str:
+        from relforge.runs.report import notebook_card
+
+        return notebook_card(self)
 
     def __reduce__(self) -> tuple[Any, tuple[Path]]:
         """A copy or a pickle holds only the folder's path."""
@@ -156,6 +208,11 @@ def load(folder: str | Path) -> Run:
                 "Restore the file from a copy."
             ) from None
     return run
+
+
+def _check_asked(rows: Rows | None, at: At) -> None:
+    if (rows is None) == (at is None):
+        raise InputError("Give either the rows to score or a time to score everyone at, such as 'now'.")
 
 
 def _joined(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:

@@ -13,19 +13,22 @@ import numpy as np
 import pandas as pd
 
 from relforge.database.database import Database
-from relforge.database.engine import Engine
 from relforge.database.visibility import Timeline
-from relforge.features.compute import Computer, require
+from relforge.engines import open_computer, open_engine
+from relforge.errors import InputError
+from relforge.features.compute import require
 from relforge.features.guard import syntax
 from relforge.features.guard.queries import Tracer
 from relforge.features.values import Bag, Values
 from relforge.ml.encoding import matrix
 from relforge.ml.model import ModelCard
+from relforge.ml.rdl.mixing import mix
 from relforge.runs.explain import reasons
 from relforge.runs.needs import Columns, check_present
 from relforge.tasks.rows import eligible_rows, read_rows
 
 if TYPE_CHECKING:
+    from relforge.ml.rdl import GraphModel
     from relforge.runs.run import Run
 
 Rows = pd.DataFrame | str | Path
@@ -36,9 +39,9 @@ BATCH_CELLS = 32_000_000
 class Scorer:
     """Checks the columns and the written SQL as it opens. Threads take turns."""
 
-    def __init__(self, run: "Run", database: Database, needed: Columns) -> None:
-        self.run, rule = run, run.manifest.visibility
-        engine, self._lock = Engine(database), threading.Lock()
+    def __init__(self, run: "Run", database: Database, needed: Columns, graph: "GraphModel | None" = None) -> None:
+        self.run, self._graph, rule = run, graph, run.manifest.visibility
+        engine, self._lock = open_engine(database), threading.Lock()
         self.close = weakref.finalize(self, engine.close)
         check_present(needed, engine.types, database.name)
         # A column that was added since training must not change what a name or a * means.
@@ -60,17 +63,19 @@ class Scorer:
         size = min(BATCH_ROWS, BATCH_CELLS // (1 + sum(code.width for code in self.run.card.codes)))
         for start in range(0, max(1, len(rows)), size):
             part, queries = rows.iloc[start : start + size], self.run.kept.queries
-            with self._lock, Computer(self.timeline, part, self.run.training_labels) as computer:
+            with self._lock, open_computer(self.timeline, part, self.run.training_labels) as computer:
                 columns = require(queries, computer.compute(queries))
-            yield Batch(self.run, self.timeline, part, columns)
+                graph = self._graph.predict(self.timeline, part) if self._graph and len(part) else None
+            yield Batch(self.run, part, columns, graph)
 
 
 @dataclass(frozen=True)
 class Batch:
     run: "Run"
-    timeline: Timeline
     rows: pd.DataFrame
     columns: Values
+    graph: np.ndarray | None = None
+    """The predictions of the run's graph model, if it has one."""
 
     @cached_property
     def matrix(self) -> np.ndarray:
@@ -82,7 +87,12 @@ class Batch:
         if not len(self.rows):
             target = self.run.card.target
             return np.zeros((0, target.classes) if target.type == "multiclass" else 0)
-        return self.run.model.predict(self.matrix)
+        scores = self.run.model.predict(self.matrix)
+        if not self.run.graph_weight:
+            return scores
+        if self.graph is None:
+            raise InputError("This run blends in a graph model, which only the default engine runs. Score with that.")
+        return mix(self.run.card.target, scores, self.graph, self.run.graph_weight)
 
     def features(self) -> pd.DataFrame:
         table: dict[str, Any] = {}

@@ -16,14 +16,15 @@ from relforge.agents.lessons import Notebook
 from relforge.agents.roles import Agents, Trial
 from relforge.budget import Budget
 from relforge.database.database import Database
-from relforge.database.engine import Engine
 from relforge.database.visibility import Timeline
 from relforge.graph.loop import build, initial_state
 from relforge.graph.state import Context, Event, State
 from relforge.llm import BudgetSpent, Ledger
 from relforge.memory import Memory
+from relforge.ml.rdl import require_extra
 from relforge.runs import records
 from relforge.runs.folder import CHECKPOINTS, check_free, checkpoint_errors, claim, locked
+from relforge.runs.graph_blend import feature_budget
 from relforge.settings import Settings
 from relforge.tasks.prepare import prepare
 from relforge.tasks.task import Task
@@ -50,15 +51,18 @@ class Search(AbstractContextManager["Search"]):
         self.folder, self.settings, self.budget = folder, settings, budget or Budget(settings.time_budget)
         self.report = progress or (lambda event: None)
         check_free(folder, resume)
+        if settings.rdl:
+            require_extra()
         with ExitStack() as stack:
             limit = settings.memory_limit and f"{ENGINE_MEMORY_SHARE * settings.memory_limit:.2f}GB"
-            engine = stack.enter_context(closing(Engine(database, limit or None)))
+            engine = stack.enter_context(closing(open_engine(database, limit or None)))
             self.examples = prepare(engine, task, settings.seed)
             self.notices = [*database.notices, *self.examples.notices]
             for notice in self.notices:
                 self.report(Event(0, "notice", notice))
             timeline = Timeline(engine, self.examples.visibility)
-            self.bench = stack.enter_context(closing(Workbench(timeline, self.examples, settings, self.budget)))
+            self.bench = Workbench(timeline, self.examples, settings, feature_budget(self.budget, settings))
+            stack.callback(self.bench.close)
             replay = settings.replay and settings.replay / records.EXCHANGES
             self.ledger = Ledger(folder / records.EXCHANGES, settings.token_budget, replay)
             models = self._connect_models()
@@ -113,7 +117,8 @@ class Search(AbstractContextManager["Search"]):
 
     def restart_clock(self) -> None:
         """Give what follows the whole time budget."""
-        self.budget = self.bench.budget = Budget(self.settings.time_budget)
+        self.budget = Budget(self.settings.time_budget)
+        self.bench.budget = feature_budget(self.budget, self.settings)
 
     def halt(self) -> None:
         """End the search at its last validated round, and forget a round that was cut short."""

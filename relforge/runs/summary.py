@@ -7,10 +7,13 @@ import numpy as np
 from pydantic import BaseModel
 
 from relforge.database.sql import quote
+from relforge.ml import metrics
 from relforge.ml.encoding import Code
 from relforge.runs import records
+from relforge.runs.curves import Confusion, Curves, residuals
 from relforge.runs.drift import Bins, single_columns
 from relforge.tasks.examples import CUTOFF
+from relforge.tasks.task import Metric
 
 if TYPE_CHECKING:
     from relforge.runs.final import Final
@@ -20,7 +23,8 @@ SUMMARY = "summary.json"
 ROWS_A_GROUP = 25
 MOST_GROUPS = 8
 CLASSES_SHOWN = 4
-EFFECT_ROWS = 50_000
+EFFECT_ROWS = 20_000
+COMPARED_ROWS = 10_000
 
 
 class Group(BaseModel):
@@ -42,20 +46,29 @@ class Summary(BaseModel):
     constant_val: float | None
     constant_test: float | None
     """The score of giving every row the same prediction."""
+    gain_over_baseline: tuple[float | None, float | None]
+    """On the test rows, with its standard error."""
+    curves: list[Curves]
+    """One, or one for each shown class."""
+    residuals: list[tuple[float, float]]
+    confusion: Confusion | None
     table_rows: dict[str, int]
     periods: dict[str, tuple[datetime, datetime]]
     """The first and last cutoff of train, val and test."""
 
 
-def write_summary(search: "Search", final: "Final", predictions: np.ndarray) -> None:
-    """`predictions` are those of the test rows."""
+def write_summary(search: "Search", final: "Final", predictions: np.ndarray, plain: np.ndarray) -> None:
+    """`predictions` are those of the test rows, and `plain` the baseline's decisions for them."""
     examples, engine, card = search.examples, search.bench.timeline.engine, final.model.card
     target, codes, split = card.target, card.codes, examples.split
     every = slice(None, None, len(predictions) // EFFECT_ROWS + 1)
-    predicted, observed, shown = predictions[every, None], examples.labels[split == "test"][every, None], []
+    truth, decided = examples.labels[split == "test"], card.blend.decisions(predictions)
+    predicted, observed, shown, confusion = predictions[:, None], truth[:, None], [], None
     if target.type == "multiclass":
         shown = np.argsort(-np.bincount(examples.labels[split == "train"]), kind="stable")[:CLASSES_SHOWN].tolist()
-        predicted, observed = predictions[every][:, shown], observed == shown
+        predicted, observed = predictions[:, shown], observed == shown
+        confusion = Confusion.of(decided.argmax(axis=1), truth, target.classes)
+    is_class = target.type != "regression"
     constant = target.constant(examples.labels[split == "train"])
 
     def constant_score(part: str) -> float:
@@ -66,14 +79,29 @@ def write_summary(search: "Search", final: "Final", predictions: np.ndarray) -> 
     cutoffs = examples.rows[CUTOFF].groupby(split) if examples.visibility.timed else ()
     summary = Summary(
         training={code.name: Bins.learn(code, values) for code, values in zip(codes, sample, strict=True)},
-        effects={code.name: _groups(code, v, predicted, observed) for code, v in zip(codes, test, strict=True)},
+        effects={
+            code.name: _groups(code, values, predicted[every], observed[every])
+            for code, values in zip(codes, test, strict=True)
+        },
         shown_classes=shown,
         constant_val=constant_score("val"),
         constant_test=constant_score("test"),
+        gain_over_baseline=_gain(target.metric, truth, decided, plain),
+        curves=[Curves.of(*pair, is_class) for pair in zip(predicted.T, observed.T, strict=True)],
+        residuals=[] if is_class else residuals(predictions, truth),
+        confusion=confusion,
         table_rows={table: engine.value(f"SELECT count(*) FROM raw.{quote(table)}") for table in engine.types},
         periods={part: (times.min(), times.max()) for part, times in cutoffs},
     )
     records.write_text(search.folder / SUMMARY, summary.model_dump_json())
+
+
+def _gain(metric: Metric, labels: np.ndarray, new: np.ndarray, old: np.ndarray) -> tuple[float, float]:
+    """The standard error comes from a sample of a large test set, scaled to its size."""
+    some = np.random.default_rng(0).permutation(len(labels))[:COMPARED_ROWS]
+    _, error = metrics.paired_gain(metric, labels[some], new[some], old[some])
+    gain = metrics.gain(metric, metrics.score(metric, labels, new), metrics.score(metric, labels, old))
+    return gain, error * (len(some) / len(labels)) ** 0.5
 
 
 def _groups(code: Code, values: np.ndarray, predicted: np.ndarray, observed: np.ndarray) -> list[Group]:

@@ -30,7 +30,8 @@ class FeatureTransformer(TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         if not isinstance(X, pd.DataFrame):
             raise TypeError("Pass a DataFrame with the entity's key columns and, for a task with time, `cutoff`.")
-        return np.concatenate([self._numbers(batch.matrix) for batch in self.run_.batches(self.source, X)])
+        batches = self.run_.batches(self.source, X, features_only=True)
+        return np.concatenate([self._numbers(batch.matrix) for batch in batches])
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         check_is_fitted(self)

@@ -1,8 +1,10 @@
 """Which tools a generator gets. To add one, decorate a function with `desk.tool` and list it here."""
 
 from relforge.llm import Tool
+from relforge.ml.rdl.settings import has_extra
 from relforge.tools.desk import Desk
 from relforge.tools.exploration import describe_table, query_aggregates, query_rows, unused_tables, weak_spots
+from relforge.tools.graph_model import graph_model
 from relforge.tools.proposals import try_features, validate_features
 
 
@@ -16,5 +18,6 @@ def generator_tools(desk: Desk) -> list[Tool]:
         (validate_features, True),
         (weak_spots, settings.feedback and settings.share != "schema"),
         (unused_tables, settings.feedback),
+        (graph_model, settings.feedback and has_extra() and bool(desk.bench.timeline.relationships)),
     ]
     return [make(desk) for make, is_offered in offered if is_offered]

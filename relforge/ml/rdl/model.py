@@ -55,6 +55,7 @@ class GraphModel:
 
     def __init__(self, description: Description, network: "Network") -> None:
         self.settings, self.attempts = description.settings, description.attempts
+        self.plan = description.plan
         self._description, self._network = description, network.sharpen()
         self._graphs: WeakKeyDictionary[Timeline, Graph] = WeakKeyDictionary()
 

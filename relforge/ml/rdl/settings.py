@@ -74,7 +74,11 @@ class GraphSettings(BaseModel):
         return [self.model_copy(update=point) for point in points]
 
 
+def has_extra() -> bool:
+    """Whether the libraries of the `rdl` extra are installed. Imports none of them."""
+    return all(map(find_spec, ("torch", "torch_geometric", "torch_frame")))
+
+
 def require_extra() -> None:
-    """Raise InputError unless the libraries of the `rdl` extra are installed. Imports none of them."""
-    if not all(map(find_spec, ("torch", "torch_geometric", "torch_frame"))):
+    if not has_extra():
         raise InputError('Graph models need PyTorch. In your checkout of Relforge, run: pip install ".[rdl]"')
