@@ -10,15 +10,17 @@ if TYPE_CHECKING:
     from relforge.runs.run import Run, load
     from relforge.runs.start import run
     from relforge.runs.transformer import FeatureTransformer
+    from relforge.spark.source import Spark
     from relforge.tasks.task import Task
 
-__all__ = ["FeatureTransformer", "InputError", "Run", "Task", "connect", "load", "refit", "run"]
+__all__ = ["FeatureTransformer", "InputError", "Run", "Spark", "Task", "connect", "load", "refit", "run"]
 
 # Resolved on first use, so that `relforge --help` and scoring import only what they need.
 _HOMES = {
     "FeatureTransformer": "runs.transformer",
     "InputError": "errors",
     "Run": "runs.run",
+    "Spark": "spark.source",
     "Task": "tasks.task",
     "connect": "database.connect",
     "load": "runs.run",

@@ -3,7 +3,9 @@
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from relforge.errors import InputError
 
 if TYPE_CHECKING:
     from relforge.database.database import Database
@@ -33,6 +35,29 @@ def add_source_arguments(parser: ArgumentParser, optional: bool = False) -> None
     )
 
 
+def add_engine_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--engine",
+        choices=("duckdb", "spark"),
+        default="duckdb",
+        help="with spark, SOURCE is a folder of Parquet tables, its URL, or catalog:NAMESPACE (default: duckdb)",
+    )
+    parser.add_argument(
+        "--spark-master", metavar="URL", help="a master or sc://HOST (default: RELFORGE_SPARK_MASTER, or local)"
+    )
+
+
+def chosen_source(args: Namespace) -> Any:
+    """SOURCE, on the engine that was asked for."""
+    if getattr(args, "engine", None) == "spark":
+        from relforge.spark.source import Spark
+
+        return Spark(args.source, args.spark_master)
+    if getattr(args, "spark_master", None):
+        raise InputError("--spark-master applies only to Spark. Add --engine spark.")
+    return args.source
+
+
 @contextmanager
 def loading_bar() -> Iterator[Callable[[str, int, int | None], None]]:
     from rich.progress import Progress, TextColumn
@@ -51,4 +76,4 @@ def open_source(args: Namespace) -> "Database":
     from relforge.database.connect import connect
 
     with loading_bar() as progress:
-        return connect(args.source, args.schema, tables=args.tables, allow=args.allow, progress=progress)
+        return connect(chosen_source(args), args.schema, tables=args.tables, allow=args.allow, progress=progress)

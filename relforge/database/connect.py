@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from relforge.database.database import Database
+from relforge.database.database import Database, Remote
 from relforge.database.schema import Schema
 from relforge.database.schema_file import check_links, read_schema
 from relforge.database.sources.assembly import Assembly
@@ -34,12 +34,14 @@ def connect(
     source = resolve_name(source)
     if isinstance(source, Database) and schema is None and not (tables or allow or types):
         return source
-    declared, origin = _declared(source, schema)
+    if isinstance(source, Remote):
+        return source.connect(schema, tables, allow, types or {})
+    declared, origin = declared_schema(source, schema)
     stored = isinstance(schema, Schema)
     with open_source(source) as opened, Loader(opened, progress) as loader:
         assembly = Assembly(opened, loader, types or {}, origin, stored)
         if declared.tables:
-            declared = _allowing(check_links(declared, origin), allow)
+            declared = allowing(check_links(declared, origin), allow)
             declared = narrowed(declared, opened, tables, origin) if tables else declared
             return assembly.build(declared, find_dates=False)
 
@@ -54,7 +56,7 @@ def connect(
     return replace(final, notices=tuple(notices), evidence=inferred.evidence)
 
 
-def _declared(source: Any, schema: str | Path | Schema | None) -> tuple[Schema, str]:
+def declared_schema(source: Any, schema: str | Path | Schema | None) -> tuple[Schema, str]:
     """The schema to start from, and its name in messages. One without tables leaves them to inference."""
     if isinstance(schema, Schema):
         return schema, "The schema"
@@ -65,7 +67,7 @@ def _declared(source: Any, schema: str | Path | Schema | None) -> tuple[Schema, 
     return own_schema(source) or (Schema(), "The database's schema")
 
 
-def _allowing(schema: Schema, allow: Sequence[str]) -> Schema:
+def allowing(schema: Schema, allow: Sequence[str]) -> Schema:
     allowed = set(map(fold, allow))
     tables = {
         name: table.model_copy(update={"ignore": [c for c in table.ignore if fold(f"{name}.{c}") not in allowed]})

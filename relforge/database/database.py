@@ -1,8 +1,10 @@
 """A database as the rest of Relforge sees it, whatever its source."""
 
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, ClassVar
 
 from relforge.database.schema import Schema
 
@@ -20,3 +22,13 @@ class Database:
     files: Mapping[str, Path]
     notices: tuple[str, ...] = ()
     evidence: tuple[str, ...] = ()
+    engine: ClassVar[str] = "duckdb"
+
+
+class Remote(ABC):
+    """A source whose tables stay where they are, for an engine that reads them there."""
+
+    @abstractmethod
+    def connect(
+        self, schema: Any, tables: Sequence[str] | None, allow: Sequence[str], types: Mapping[str, Mapping[str, str]]
+    ) -> Database: ...

@@ -12,6 +12,7 @@ import pyarrow as pa
 from relforge.database.database import Database
 from relforge.database.schema import Schema
 from relforge.database.sql import literal, quote
+from relforge.errors import InputError
 
 MAX_SPILL = "50GB"
 NUMBER_TYPES = ("BIGINT", "DOUBLE")
@@ -24,7 +25,12 @@ class Engine:
     BOOLEAN, TIMESTAMP (UTC), VARCHAR and VARCHAR[]. Safe to call from several threads.
     """
 
+    most_labels: int | None = None
+    """Where tables may not fit in this process, how many of a column's labels are sampled."""
+
     def __init__(self, database: Database, memory_limit: str | None = None) -> None:
+        if database.engine != "duckdb":
+            raise InputError("This works only on DuckDB. Connect to the source, or a sample of it, without Spark.")
         self.database = database
         self.types: dict[str, dict[str, str]] = {}
         self._spill = tempfile.TemporaryDirectory(prefix="relforge-")

@@ -99,12 +99,15 @@ def _frequent_values(timeline: Timeline, source: str, columns: list[str]) -> dic
     if not columns:
         return {}
     lists = (
-        f"(SELECT list((value, n) ORDER BY n DESC, value) FROM (SELECT {column} AS value, count(*) AS n FROM {source} "
+        f"(SELECT list({{value: value, n: n}}) FROM (SELECT {column} AS value, count(*) AS n FROM {source} "
         f"WHERE {column} IS NOT NULL GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT {FREQUENT_VALUES}))"
         for column in map(quote, columns)
     )
     answers = timeline.engine.rows(f"SELECT {', '.join(lists)}")[0]
-    return {name: values or [] for name, values in zip(columns, answers, strict=True)}
+    return {
+        name: sorted(((row["value"], row["n"]) for row in rows or ()), key=lambda pair: (-pair[1], pair[0]))
+        for name, rows in zip(columns, answers, strict=True)
+    }
 
 
 def _semantic_type(timeline: Timeline, table: str, column: str, stats: dict[str, Any]) -> SemanticType:

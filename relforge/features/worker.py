@@ -85,12 +85,16 @@ class Worker:
             except _GONE:
                 is_late = time.monotonic() >= ends
                 self.close()
-                return _out_of_time() if is_late else _out_of_memory()
+                return out_of_time() if is_late else _out_of_memory()
             except BaseException:
                 self.close()
                 raise
             finally:
                 timer.cancel()
+
+
+def visible_rows(timeline: Timeline, sql: str, moment: str, limit: int) -> str:
+    return f"SELECT * FROM ({apply_visibility(parse(sql), timeline, moment, moment, context=None)}) LIMIT {limit}"
 
 
 def _exchange(process: subprocess.Popen[bytes], request: object) -> Any:
@@ -101,7 +105,7 @@ def _exchange(process: subprocess.Popen[bytes], request: object) -> Any:
 
 
 # These name no limit: a resumed run may have other limits, and must still repeat its requests to a model.
-def _out_of_time() -> QueryRefused:
+def out_of_time() -> QueryRefused:
     return QueryRefused("The query ran too long and was stopped. Tie each table to the entity, and narrow its window.")
 
 
@@ -128,9 +132,7 @@ def _serve(requests: BinaryIO, replies: BinaryIO) -> None:
             if computer and isinstance(request, Feature):
                 reply = computer.compute([request])[request.id]
             else:
-                sql, moment, limit = request
-                visible = apply_visibility(parse(sql), timeline, moment, moment, context=None)
-                reply = timeline.engine.arrow(f"SELECT * FROM ({visible}) LIMIT {limit}")
+                reply = timeline.engine.arrow(visible_rows(timeline, *request))
         except (duckdb.Error, pa.ArrowException, OSError) as error:
             reply = QueryError(str(error))
         if isinstance(reply, QueryError) and str(reply).startswith("Out of Memory"):

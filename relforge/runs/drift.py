@@ -66,6 +66,15 @@ class DriftMeter:
         for code, values in zip(self._codes, single_columns(self._codes, x), strict=True):
             self._counts[code.name] += self._training[code.name].count(values)
 
+    def counts(self) -> np.ndarray:
+        """All that has been added, as one array, which another meter's `add_counts` takes."""
+        return np.concatenate([np.zeros(0, int), *self._counts.values()])
+
+    def add_counts(self, counts: np.ndarray) -> None:
+        for own in self._counts.values() if len(counts) else ():
+            own += counts[: len(own)]
+            counts = counts[len(own) :]
+
     def table(self) -> pd.DataFrame:
         """For each feature: its stability index `psi`, whether it has `drifted`, and the largest `change` in words."""
         rows = [(code.name, *self._compare(code)) for code in self._codes]

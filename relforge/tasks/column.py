@@ -30,11 +30,13 @@ def column_labels(record: Record, task: Task, hidden: set[tuple[str, str]]) -> L
     if timed and (clocks := [f"entity.{quote(table.known_at[c])}" for c in sources if c in table.known_at]):
         selected[KNOWN] = f"greatest(entity.{TIME}, {', '.join(clocks)})"
     rows = passing(record, entities(record), task.where, hidden | scope.used)
-    frame = fetch(
-        record.engine,
+    query = (
         f"SELECT r.*, {', '.join(f'{sql} AS {name}' for name, sql in selected.items())} "
-        f"FROM ({rows}) AS r JOIN {record.view(entity)} AS entity ON {equal('r', key, 'entity', key)}",
+        f"FROM ({rows}) AS r JOIN {record.view(entity)} AS entity ON {equal('r', key, 'entity', key)}"
     )
+    if most := record.engine.most_labels:
+        query = f"FROM ({query}) ORDER BY {LABEL} IS NULL, hash({', '.join(map(quote, key))}) LIMIT {most}"
+    frame = fetch(record.engine, query)
     first = sources[0]
     labelled = Labelled(
         frame,
@@ -43,6 +45,8 @@ def column_labels(record: Record, task: Task, hidden: set[tuple[str, str]]) -> L
         parse_span(task.horizon) if task.horizon and timed else None,
         hidden=scope.used - {(entity, first)},
     )
+    if frame[LABEL].count() == most:
+        labelled.notices.append(f"Took a random {most:,} of the labelled rows. Give `labels` to choose them yourself.")
     if isinstance(target, Column):
         declared = table.types.get(first)
         if declared == "categorical" or any(first in link.columns for link in table.foreign_keys):

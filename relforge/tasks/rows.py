@@ -33,6 +33,12 @@ def eligible_rows(timeline: Timeline, task: Task, at: str | datetime) -> pd.Data
 
     The cutoff is `at`, or in an own-time task each row's own time. A static task has no cutoff.
     """
+    query, order = eligible_query(timeline, task, at)
+    return fetch(timeline.engine, query).sort_values(order, ignore_index=True)
+
+
+def eligible_query(timeline: Timeline, task: Task, at: str | datetime) -> tuple[str, list[str]]:
+    """The SELECT of `eligible_rows`, and the columns by which they are ordered."""
     now = isinstance(at, str) and at.strip().lower() == "now"
     moment = parse_moment(datetime.now(UTC).replace(microsecond=0) if now else at)
     rule = timeline.visibility
@@ -44,8 +50,7 @@ def eligible_rows(timeline: Timeline, task: Task, at: str | datetime) -> pd.Data
         rows = f"FROM ({entities(record)}) WHERE {CUTOFF} <= {literal(moment)}"
     else:
         rows = entities_at(record, [moment])
-    frame = fetch(record.engine, passing(record, rows, task.where, set()))
-    return frame.sort_values([CUTOFF] * rule.timed + record.entity_key, ignore_index=True)
+    return passing(record, rows, task.where, set()), [CUTOFF] * rule.timed + record.entity_key
 
 
 def tables_needed(task: Task, schema: Schema) -> set[str]:

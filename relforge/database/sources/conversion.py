@@ -20,7 +20,7 @@ SAMPLE_ROWS = 200
 MAX_UNREADABLE_DATES = 0.1
 Options = dict[str | None, Reading]
 
-_NOUNS = {"BIGINT": "whole numbers", "DOUBLE": "numbers", "BOOLEAN": "true or false", "TIMESTAMP": "dates or times"}
+NOUNS = {"BIGINT": "whole numbers", "DOUBLE": "numbers", "BOOLEAN": "true or false", "TIMESTAMP": "dates or times"}
 _CHOICES = {"date_order": ("day_first", "month_first"), "decimal_mark": ("point", "comma")}
 _BOOLEAN = (
     "CASE WHEN lower(<v>) IN ('true', 't', 'yes', '1', '1.0') THEN true "
@@ -153,7 +153,7 @@ class Conversion:
         if not options:
             return quote(name)
         best, place = next(iter(options.values())), f"{self._rows.place}: column {name!r}"
-        noun, example = _NOUNS.get(best.kind, "text"), repr((best.example or "")[:60])
+        noun, example = NOUNS.get(best.kind, "text"), repr((best.example or "")[:60])
         if best.misfits and want and want.reason in ("exact", "trained"):
             why = ", as it did when the model was trained" * (want.reason == "trained")
             form = " Write dates as YYYY-MM-DD." * (best.kind == "TIMESTAMP")

@@ -80,11 +80,7 @@ class Loader:
                 f"HAVING count(*) > 1 OR {missing} ORDER BY {columns} LIMIT 1"
             ).fetchall()
         for count, *values in faults:
-            value = ", ".join(f"{c} = {'NULL' if v is None else v[:60]}" for c, v in zip(key, values, strict=True))
-            raise InputError(
-                f"Table {table!r} has {count:,} row{'s' * (count > 1)} with the primary key {value}. Each row needs "
-                "a key of its own: correct the rows, or name another `primary_key` in schema.yaml."
-            )
+            raise key_fault(table, key, count, values)
 
     def _allow_spill(self, file: Path) -> None:
         """Small tables need no cache folder at all."""
@@ -142,6 +138,14 @@ class Loader:
             writer.write_table(pa.Table.from_batches(group, batches.schema))
         if self._progress:
             self._progress(table, done, done)
+
+
+def key_fault(table: str, key: list[str], count: int, values: list[str | None]) -> InputError:
+    value = ", ".join(f"{c} = {'NULL' if v is None else v[:60]}" for c, v in zip(key, values, strict=True))
+    return InputError(
+        f"Table {table!r} has {count:,} row{'s' * (count > 1)} with the primary key {value}. Each row needs "
+        "a key of its own: correct the rows, or name another `primary_key` in schema.yaml."
+    )
 
 
 def _scan(file: Path) -> str:

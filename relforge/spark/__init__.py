@@ -1,0 +1,1 @@
+"""Spark as the engine. The queries are DuckDB's own, translated by `features.export`."""
