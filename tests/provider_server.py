@@ -44,7 +44,7 @@ class Reply:
     calls: list[tuple[str, dict | str]] = field(default_factory=list)
     """Names with their arguments. In OpenAI's format a string is sent as it is, so it can be broken JSON."""
     stop: str | None = None
-    """Either `length` or `refusal`."""
+    """`length`, `context` or `refusal`."""
     fault: str | None = None
     """`hang` never answers, `cut` drops the connection halfway, and `garbled` sends half as if it were all."""
     tokens: tuple[int, int] | None = None
@@ -178,7 +178,7 @@ def _openai(request, reply, reply_id, sent, received):
         for i, (name, arguments) in enumerate(reply.calls)
     ]
     refusal = {"refusal": "I cannot help with that."} if reply.stop == "refusal" else {}
-    finish = "length" if reply.stop == "length" else "tool_calls" if calls else "stop"
+    finish = "length" if reply.stop in ("length", "context") else "tool_calls" if calls else "stop"
     message = {"role": "assistant", "content": reply.text or None} | refusal | ({"tool_calls": calls} if calls else {})
     head = {"id": reply_id, "created": 0, "model": request.model}
     usage = {"usage": {"prompt_tokens": sent, "completion_tokens": received, "total_tokens": sent + received}}
@@ -201,6 +201,7 @@ def _anthropic(request, reply, reply_id, sent, received):
         for i, (name, arguments) in enumerate(reply.calls)
     ]
     reasons = {"length": "max_tokens", "refusal": "refusal", None: "tool_use" if reply.calls else "end_turn"}
+    reasons["context"] = "model_context_window_exceeded"
     stop = {"stop_reason": reasons[reply.stop], "stop_sequence": None}
     usage = {"input_tokens": sent, "output_tokens": received}
     head = {"id": reply_id, "type": "message", "role": "assistant", "model": request.model, "usage": usage}

@@ -6,7 +6,7 @@ from functools import cached_property
 from relforge.agents.roles import Trial
 from relforge.features.feature import Feature
 from relforge.features.rewrite import base_tables, parse
-from relforge.memory import Lesson, Memory
+from relforge.memory import Lesson, Memory, Written
 from relforge.tools.proposals import effect_in_words
 from relforge.tools.sharing import Sharing
 from relforge.tools.workbench import Workbench
@@ -69,8 +69,7 @@ class Notebook:
 
         query, earlier = " ".join([self.bench.task.sentence, *self.bench.timeline.tables]), self._earlier
         lessons = self.memory.recall(query, self.bench.settings.share, RECALL_WIDTH, wanted)
-        stored = [lesson.feature for lesson in lessons if lesson.feature]
-        features = [Feature.model_validate(fields | {"origin": "model"}) for fields in stored]
+        features = [Feature(**lesson.feature.model_dump(), origin="model") for lesson in lessons if lesson.feature]
         return [feature for feature in features if not self.bench.refusal(feature)][:RECALLED_FEATURES]
 
     @cached_property
@@ -91,5 +90,5 @@ class Notebook:
             share=share if feature.origin == "model" else "rows",
             kept=trial.outcome == "kept",
             gain=trial.effect.gain if trial.effect else None,
-            feature=feature.model_dump(include={"name", "sql", "reason", "kind"}) if written else None,
+            feature=Written(**feature.model_dump()) if written else None,
         )

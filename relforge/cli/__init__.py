@@ -7,8 +7,9 @@ from argparse import ArgumentParser
 from importlib import import_module
 
 from relforge.errors import InputError, ProviderError
+from relforge.interrupts import on_ctrl_c
 
-COMMANDS = ("demo", "inspect", "run", "score", "export", "refit", "bench")
+COMMANDS = ("demo", "inspect", "run", "chat", "mcp", "score", "export", "refit", "bench")
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -21,8 +22,10 @@ def main(argv: list[str] | None = None) -> int:
     for name in COMMANDS:
         import_module(f"relforge.cli.{name}").add_parser(commands)
     args = parser.parse_args(argv)
+    again = "repeat the command" + " with --resume" * hasattr(args, "resume")
     try:
-        args.handler(args)
+        with on_ctrl_c():
+            args.handler(args)
     except InputError as error:
         return _fail(error, 2)
     except ProviderError as error:
@@ -30,9 +33,9 @@ def main(argv: list[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # the reader has gone, as after `| head`
     except OSError as error:
-        return _fail(f"{error.filename or 'A file'}: {error.strerror or error}. Fix that, then repeat the command.", 1)
+        return _fail(f"{error.filename or 'A file'}: {error.strerror or error}. Fix that, then {again}.", 1)
     except KeyboardInterrupt:
-        return _fail("Interrupted." + " Repeat the command with --resume to go on." * hasattr(args, "resume"), 130)
+        return _fail("Interrupted." + f" To go on, {again}." * hasattr(args, "resume"), 130)
     return 0
 
 

@@ -18,6 +18,7 @@ from relforge.llm.replies import (
     Malformed,
     Model,
     UnusableReply,
+    encodable,
     is_refusal,
     read_calls,
     tool_schema,
@@ -124,7 +125,7 @@ class Client:
             message = self._provider.send(history, tools, must_call)
             usage = getattr(message, "usage_metadata", None) or {}
             return Reply(
-                message=message_to_dict(message),
+                message=encodable(message_to_dict(message)),
                 input_tokens=usage.get("input_tokens") or len(str([turns, tools])) // CHARACTERS_PER_TOKEN,
                 output_tokens=usage.get("output_tokens") or len(str(_turn(message))) // CHARACTERS_PER_TOKEN,
             )

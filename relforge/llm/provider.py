@@ -34,6 +34,7 @@ _REJECTIONS = {
     "tools": r"support\w* (tool|function)|(tool|function)[^.]{0,40}(not supported|unsupported|requires? --)",
 }
 _TOO_LONG = re.compile(r"context.(length|window|size|limit)|prompt is too long|request_too_large")
+_NO_CREDIT = re.compile(r"insufficient_quota|current quota|credit.balance")
 _TOOLS_AS_TEXT = 'To call a tool, reply with only this JSON: {"name": "<tool>", "arguments": {...}}. The tools:\n'
 
 
@@ -71,6 +72,7 @@ class Provider:
             "base_url": self._url,
             "timeout": self._timeout,
             "max_retries": RETRIES,
+            "require_finish_signal": True,  # or else a stream that a proxy cuts passes for a whole reply
         }
         if self.vendor == "anthropic":
             from langchain_anthropic import ChatAnthropic
@@ -102,21 +104,25 @@ class Provider:
 
     def explain(self, error: Exception) -> ProviderError:
         """What a failure of `chat_model` means to the user, without the key."""
-        from langchain_core.exceptions import ModelConnectionError, ModelTimeoutError
+        from langchain_core.exceptions import IncompleteStreamError, ModelConnectionError, ModelTimeoutError
 
         status = getattr(error, "status_code", 0)
         if isinstance(error, ModelTimeoutError):
             advice = f"gave no answer within {self._timeout:g} s. Raise --llm-timeout, or try again later"
-        elif isinstance(error, ModelConnectionError):
+        elif isinstance(error, ModelConnectionError | IncompleteStreamError):
             advice = f"could not be reached, or dropped the connection. Check the network and {self._url_variable}"
-        elif _TOO_LONG.search(str(error).lower()):
+        elif status == 413 or _TOO_LONG.search(str(error).lower()):
             advice = "cannot take a request this long. Use a model with a larger context"
-        elif status in (401, 403):
+        elif status == 402 or _NO_CREDIT.search(str(error).lower()):
+            advice = "is out of credit. Check the account's billing and spending limit"
+        elif status == 401:
             advice = f"did not accept the key. Check {self._key_variable}"
+        elif status == 403:
+            advice = f"is closed to this key or region. Check what {self._key_variable} is allowed to use"
         elif status == 404:
             advice = f"was not found. Check the model's name and {self._url_variable}"
         elif status == 429:
-            advice = "is over its rate limit or quota. Wait, or check the account's limits"
+            advice = "is over its rate limit. Wait, or check the account's limits"
         elif status >= 500:
             advice = "is failing or overloaded. Try again later"
         else:

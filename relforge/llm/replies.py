@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import re
 from contextlib import suppress
-from copy import deepcopy
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -45,6 +44,11 @@ def tool_schema(name: str, description: str, arguments: type[BaseModel]) -> dict
     return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
 
 
+def encodable(value: Any) -> Any:
+    """A copy without the halves of characters that JSON can spell, and that no file, query or request can hold."""
+    return json.loads(json.dumps(value, ensure_ascii=False, default=str).encode(errors="replace"))
+
+
 def is_refusal(message: AIMessage) -> bool:
     reasons = {message.response_metadata.get(key) for key in ("finish_reason", "normalized_finish_reason")}
     return bool(reasons & {"refusal", "content_filter"})
@@ -53,7 +57,7 @@ def is_refusal(message: AIMessage) -> bool:
 def read_calls(message: AIMessage) -> list[Call]:
     """The reply's tool calls or, failing that, those that its text spells out. Never empty."""
     # The arguments of a call that was cut off may parse and still lack their end.
-    if message.response_metadata.get("normalized_finish_reason") == "length":
+    if message.response_metadata.get("normalized_finish_reason") in ("length", "context_exceeded"):
         raise Malformed("Your reply was cut off at the length limit. Send a shorter one.")
     if message.invalid_tool_calls:
         raise Malformed("The arguments of your call were not complete, valid JSON. Send the call again.")
@@ -69,8 +73,9 @@ def read_calls(message: AIMessage) -> list[Call]:
 
 def validate(arguments: Any, schema: type[Model]) -> Model:
     """Lists and objects that arrive as JSON strings are decoded; any other fault is `Malformed`."""
-    holder = [deepcopy(arguments)]
+    holder = [arguments]
     while True:
+        holder = encodable(holder)
         try:
             return schema.model_validate(holder[0])
         except ValidationError as error:

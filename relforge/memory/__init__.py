@@ -1,6 +1,6 @@
 """Feedback that agents recall by relevance, within a run and across runs."""
 
-from relforge.memory.lesson import Lesson
+from relforge.memory.lesson import Lesson, Written
 from relforge.memory.store import Memory
 
-__all__ = ["Lesson", "Memory"]
+__all__ = ["Lesson", "Memory", "Written"]

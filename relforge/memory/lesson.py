@@ -8,6 +8,15 @@ Share = Literal["schema", "stats", "rows"]
 """From the strictest to the most open."""
 
 
+class Written(BaseModel):
+    """A feature that a model or a user wrote."""
+
+    name: str
+    sql: str
+    reason: str = ""
+    kind: Literal["values", "bag"] = "values"
+
+
 class Lesson(BaseModel):
     model_config = ConfigDict(frozen=True)
 
@@ -24,11 +33,10 @@ class Lesson(BaseModel):
     """What its writer was allowed to see."""
     kept: bool
     gain: float | None = None
-    feature: dict[str, str] | None = None
-    """The name, sql and reason of the feature that was tried."""
+    feature: Written | None = None
 
     @property
     def subject(self) -> str:
         """The text that a query is compared with."""
-        feature = self.feature or {}
-        return " ".join([self.text, self.task, *self.tables, feature.get("name", ""), feature.get("reason", "")])
+        feature = [self.feature.name, self.feature.reason] if self.feature else []
+        return " ".join([self.text, self.task, *self.tables, *feature])

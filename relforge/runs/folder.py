@@ -1,11 +1,15 @@
 """Claim a folder for a new run, or check that it holds the run to resume."""
 
+import sqlite3
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
 import xxhash
 import yaml
+from filelock import FileLock, Timeout
 
 from relforge.database.engine import Engine
 from relforge.database.schema_file import write_schema
@@ -18,6 +22,8 @@ from relforge.tasks.examples import Examples
 
 # These bound a run's cost without changing what it asks, so a resumed run may have others.
 ADJUSTABLE = {"time_budget", "token_budget", "llm_timeout", "memory_limit", "query_timeout"}
+LOCK, CHECKPOINTS = ".lock", "checkpoints.sqlite"
+_UNWRITABLE = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN", "SQLITE_READONLY")
 
 
 def check_free(folder: Path, resume: bool) -> None:
@@ -27,17 +33,45 @@ def check_free(folder: Path, resume: bool) -> None:
     is_run = (folder / MANIFEST).exists()
     if (
         folder.exists()
-        and any(not path.name.startswith(f".{MANIFEST}") for path in folder.iterdir())
+        and any(not path.name.startswith((f".{MANIFEST}", LOCK)) for path in folder.iterdir())
         and not (resume and is_run)
     ):
         remedy = "Add --resume to continue that run, or choose another --out." if is_run else "Choose another --out."
         raise InputError(f"{folder} is not empty, and Relforge does not overwrite it. {remedy}")
 
 
+@contextmanager
+def locked(folder: Path, resume: bool) -> Iterator[None]:
+    """Have the folder to oneself. Another run may have taken it since it was first found free."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(folder / LOCK, timeout=0, thread_local=False).acquire()
+    except Timeout:
+        raise InputError(f"Another process is running in {folder}. Wait for it, or stop it.") from None
+    with held:
+        check_free(folder, resume)
+        yield
+
+
+@contextmanager
+def checkpoint_errors(folder: Path) -> Iterator[None]:
+    """Tell a disk that takes no more from a damaged file: only the second is cured by deleting it."""
+    path = folder / CHECKPOINTS
+    try:
+        yield
+    except sqlite3.DatabaseError as error:
+        if getattr(error, "sqlite_errorname", "").startswith(_UNWRITABLE):
+            raise OSError(None, f"{error}. The disk may be full or read-only", str(path)) from None
+        raise InputError(
+            f"{path} is damaged. Delete {CHECKPOINTS}* there and resume: recorded model replies are used again."
+        ) from None
+
+
 def claim(folder: Path, engine: Engine, examples: Examples, settings: Settings) -> Manifest:
     manifest = Manifest(
         id=uuid.uuid4().hex[:12],
         source=engine.database.name,
+        engine=engine.database.engine,
         task=examples.task,
         database=engine.database.schema,
         types=engine.types,
@@ -48,15 +82,17 @@ def claim(folder: Path, engine: Engine, examples: Examples, settings: Settings) 
     )
     if (folder / MANIFEST).exists():
         stored = records.read(folder / MANIFEST, Manifest)
-        if change := _first_change(stored, manifest):
+        # A mistyped model can be corrected for as long as it has answered nothing.
+        may_switch = stored.settings.llm and settings.llm and not (folder / records.EXCHANGES).exists()
+        if change := _first_change(stored, manifest, ADJUSTABLE | ({"llm", "role_llms"} if may_switch else set())):
             raise InputError(
                 f"Cannot resume {folder}: {change} changed since it began. Undo that, or choose another --out."
             )
-        return stored
-    folder.mkdir(parents=True, exist_ok=True)
+        manifest = stored.model_copy(update={"settings": settings})
+    # The manifest goes first, as it makes the folder a run. A run that was killed just after it lacks the others.
     records.write(folder / MANIFEST, manifest)
     write_schema(manifest.database, folder / "schema.yaml")
-    task = examples.task.model_dump(mode="json", exclude_defaults=True)
+    task = manifest.task.model_dump(mode="json", exclude_defaults=True)
     records.write_text(folder / "task.yaml", yaml.safe_dump(task, sort_keys=False, allow_unicode=True))
     return manifest
 
@@ -75,15 +111,15 @@ def _fingerprints(engine: Engine, examples: Examples) -> dict[str, str]:
     }
 
 
-def _first_change(stored: Manifest, current: Manifest) -> str | None:
+def _first_change(stored: Manifest, current: Manifest, adjustable: set[str]) -> str | None:
     def facts(manifest: Manifest) -> dict[str, object]:
         # Paths may differ after a move; the fingerprints cover what they point to.
         task = manifest.task.model_dump(exclude={"labels", "source"})
-        settings = manifest.settings.model_dump(exclude=ADJUSTABLE)
+        settings = manifest.settings.model_dump(exclude=adjustable)
         return (
             {f"the task's `{name}`": value for name, value in task.items()}
             | {f"the setting `{name}`": value for name, value in settings.items()}
-            | {"the schema": manifest.database}
+            | {"the engine": manifest.engine, "the schema": manifest.database}
             | manifest.fingerprints
         )
 

@@ -2,7 +2,8 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,11 @@ from relforge.budget import Budget
 from relforge.database.connect import connect
 from relforge.errors import InputError
 from relforge.graph.state import Event
+from relforge.interrupts import on_ctrl_c
 from relforge.llm.ledger import Exchange
 from relforge.runs import records
 from relforge.runs.asking import asked_task
+from relforge.runs.checksums import verify
 from relforge.runs.finish import finish
 from relforge.runs.folder import check_free
 from relforge.runs.run import Run, load
@@ -57,19 +60,31 @@ def run(
         task = Task(**dict(task) | fields)
     else:
         task, exchanges = asked_task(database, str(ask), folder, chosen, progress or (lambda event: None), **fields)
-    with Search(database, task, folder, chosen, resume, progress, budget) as search:
+    with _writing_in(folder), Search(database, task, folder, chosen, resume, progress, budget) as search:
         for exchange in exchanges:
             search.ledger.answer(exchange.request, lambda: exchange.reply)  # noqa: B023 (called at once)
         if (folder / records.RESULT).exists() and (finished := _whole(folder)):
             return finished
-        search.run()
-        return finish(search)
+        with on_ctrl_c(search.abandon):
+            search.run()
+        with on_ctrl_c(search.bench.timeline.engine.interrupt):
+            return finish(search)
+
+
+@contextmanager
+def _writing_in(folder: Path) -> Iterator[None]:
+    """A write that fails, as on a full disk, names no file."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = error.filename or str(folder)
+        raise
 
 
 def _whole(folder: Path) -> Run | None:
     """The finished run, unless a file of it is damaged and has to be made again."""
     try:
-        finished = load(folder)
-        return finished if finished.model else None
-    except ValueError:
+        verify(folder)
+        return load(folder)
+    except InputError:
         return None

@@ -90,6 +90,7 @@ def test_a_near_miss_costs_no_second_call(server, client, reply):
         ("", "no tool call"),
         ('{"ideas": [{"name": "a"}, {"na', "cut off"),
         (Reply(calls=[("answer", {"ideas": []})], stop="length"), "cut off"),
+        (Reply(calls=[("answer", {"ideas": []})], stop="context"), "cut off"),
         (call("answer", ideas="a and b"), "valid list"),
         (call("look", name="x"), "Only `answer`"),
     ],
@@ -129,6 +130,10 @@ def test_passing_trouble_is_retried(server, client, trouble):
     ("trouble", "message", "requests"),
     [
         (Failure(401, f"Incorrect API key provided: {KEY}"), "_API_KEY", 1),
+        (Failure(402), "billing", 1),
+        (Failure(403), "region", 1),
+        (Failure(413), "this long", 1),
+        (Failure(429, "You exceeded your current quota, please check your plan"), "billing", 4),
         (Failure(404), "not found", 1),
         (Failure(429), "rate limit", 4),
         (Failure(529), "overloaded", 4),
@@ -189,6 +194,19 @@ def test_the_chat_model_streams_text_and_calls(server, client):
     whole = sum(rest, first)
     assert len(rest) > 4 and whole.text == "A sentence in several pieces."
     assert whole.tool_calls[0]["args"] == {"name": "streamed"} and whole.usage_metadata["total_tokens"] == 10
+
+
+@pytest.mark.parametrize("fault", ["cut", "garbled"])
+def test_a_stream_that_ends_early_is_no_reply(server, client, fault):
+    server.script = in_turn(Reply("A long sentence. " * 20, fault=fault))
+    with pytest.raises(Exception) as failure:  # noqa: B017 (the libraries have no common type)
+        list(client.chat_model.stream("Hello"))
+    assert "dropped the connection" in str(client.explain(failure.value))
+
+
+def test_half_a_character_in_a_reply_can_be_stored(server, client):
+    server.script = in_turn(call("answer", ideas=[{"name": "a\ud83d"}]))
+    assert client.reply("generator", PROMPT, Ideas).model_dump_json() == '{"ideas":[{"name":"a?"}]}'
 
 
 def test_a_resumed_run_repeats_no_call(server, client, model, log):

@@ -61,6 +61,8 @@ def _read(sql: str) -> exp.Expr:
     except RecursionError:
         raise QueryRefused(_TOO_DEEP) from None
     except ParseError as error:
+        if "recursion depth" in str(error):
+            raise QueryRefused(_TOO_DEEP) from None
         detail = error.errors[0] if error.errors else {}
         place = f" at {detail['highlight']!r} on line {detail['line']}" if detail.get("highlight") else ""
         reason = (detail.get("description") or str(error)).split(" but got ")[0]
