@@ -7,7 +7,7 @@ from pathlib import Path
 from sqlglot import exp
 
 from relforge.agents.roles import Trial
-from relforge.database.engine import Engine
+from relforge.engines import open_engine
 from relforge.errors import QueryError
 from relforge.features.edit import narrow
 from relforge.features.feature import ENTITY, Feature
@@ -97,7 +97,7 @@ def hide(search: Search, table: str, column: str) -> Task:
         rest = _only(feature, {name: not reads(narrow(feature, {name: name})) for name in outcome})
         return None if rest and reads(rest) else rest
 
-    with closing(Engine(bench.timeline.engine.database)) as engine:
+    with closing(open_engine(bench.timeline.engine.database)) as engine:
         examples = prepare(engine, task, search.settings.seed)
         if search.state["steps"]:
             _store(search, _each(search, remainder), [])

@@ -1,0 +1,63 @@
+"""Predictive queries that a schema invites."""
+
+import re
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from itertools import chain, zip_longest
+
+from relforge.database.profile import ColumnProfile, TableProfile
+from relforge.database.schema import Relationship, Schema
+from relforge.database.sql import quote
+
+SUGGESTIONS = 8
+MAX_CLASSES = 12
+MIN_ROWS = 30
+WINDOWS = ((3650, 365), (1095, 90), (240, 30), (56, 7), (8, 1))
+"""Days of history, and the days ahead that so much history can train, validate and test."""
+
+
+def suggest_queries(schema: Schema, profiles: Mapping[str, TableProfile]) -> list[str]:
+    """Forecasts along each key from a dated table, and then columns of the best-linked tables. None has been tried."""
+    links = [link for link in schema.relationships if {link.child, link.parent} <= profiles.keys()]
+    # A parent whose children arrive together, as an order's lines do, is an event itself and has no future.
+    events = {link.child for link in links if schema.tables[link.child].time}
+    forecasts = [list(_forecasts(schema, profiles, link)) for link in links if link.parent not in events]
+    tables = sorted(profiles, key=lambda table: -sum(link.parent == table for link in links))
+    columns = [list(_columns(schema, profiles[table])) for table in tables]
+    queries = [query for group in (forecasts, columns) for query in chain(*zip_longest(*group)) if query]
+    return list(dict.fromkeys(queries))[:SUGGESTIONS]
+
+
+def _forecasts(schema: Schema, profiles: Mapping[str, TableProfile], link: Relationship) -> Iterator[str]:
+    clock = profiles[link.child].columns.get(schema.tables[link.child].time or "")
+    if not (clock and isinstance(clock.low, datetime) and isinstance(clock.high, datetime)):
+        return
+    days = next((ahead for history, ahead in WINDOWS if (clock.high - clock.low).days >= history), None)
+    if not days or profiles[link.parent].rows < MIN_ROWS or link.child == link.parent:
+        return
+    child = _name(link.child)
+    several = sum((other.child, other.parent) == (link.child, link.parent) for other in schema.relationships) > 1
+    via = f" VIA {child}.{_name(link.columns[0])}" * several
+    scope = f"FOR EACH {_name(link.parent)} WHERE COUNT({child}.*{via}, -{3 * days}, 0, days) > 0"
+    yield f"COUNT({child}.*{via}, 0, {days}, days) = 0 {scope}"
+    for column in [c for c in _plain_columns(schema, profiles[link.child]) if c.kind == "numerical"][:1]:
+        yield f"SUM({child}.{_name(column.name)}{via}, 0, {days}, days) {scope}"
+    yield f"COUNT({child}.*{via}, 0, {days}, days) {scope}"
+
+
+def _columns(schema: Schema, table: TableProfile) -> Iterator[str]:
+    if schema.tables[table.name].primary_key:
+        usable = [c for c in _plain_columns(schema, table) if c.present >= MIN_ROWS and c.distinct > 1]
+        for column in sorted(usable, key=lambda column: column.distinct):
+            if column.kind == "numerical" or (column.kind == "categorical" and column.distinct <= MAX_CLASSES):
+                yield f"{_name(table.name)}.{_name(column.name)} FOR EACH {_name(table.name)}"
+
+
+def _plain_columns(schema: Schema, table: TableProfile) -> list[ColumnProfile]:
+    spec = schema.tables[table.name]
+    keys = {*spec.primary_key, *(column for key in spec.foreign_keys for column in key.columns)}
+    return [column for column in table.columns.values() if column.name not in keys]
+
+
+def _name(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z_]\w*", name) else quote(name)
