@@ -4,18 +4,21 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import duckdb
 import pandas as pd
 from sqlglot import exp
 
-from relforge.database.engine import Engine
+from relforge.database.engine import Engine, working_type
 from relforge.database.schema import Schema
 from relforge.database.sql import equal, quote
 from relforge.database.visibility import Timeline, Visibility
-from relforge.features.export.dialects import DUCKDB, Dialect, dialect_named
+from relforge.errors import QueryRefused
+from relforge.features.export.dialects import DUCKDB, Dialect
 from relforge.features.export.expressions import Inexpressible
 from relforge.features.export.lowering import Block, Lowering, listed
+from relforge.features.export.spellings import check_divisions
 from relforge.features.export.translate import Translator
 from relforge.features.feature import Feature
 from relforge.features.recognise import recognise
@@ -88,9 +91,14 @@ class Compiler(AbstractContextManager["Compiler"]):
 
     def compile(self, feature: Feature, alias: str = "f") -> Compiled:
         """Raises Inexpressible."""
-        reason = Inexpressible("it is not a join of tables with filters and aggregates, and needs LATERAL")
+        reason = Inexpressible(
+            "it is more than a join of tables with filters and common aggregates or ORDER BY ... LIMIT"
+        )
+        query = parse(feature.sql)
+        if feature.origin != "library" and self.dialect is not DUCKDB:
+            check_divisions((_renamed(query) or [query])[0])
         try:
-            for block in self._blocks(parse(feature.sql)):
+            for block in self._blocks(query):
                 try:
                     return self._translate(feature, block, alias)
                 except Inexpressible as error:
@@ -119,6 +127,8 @@ class Compiler(AbstractContextManager["Compiler"]):
             return None
         rows, has_median = TASK_ROWS, self.dialect is DUCKDB or "median" in self.dialect.forms
         for name, subquery in shape.subqueries.items():
+            if isinstance(subquery, exp.Select) and not subquery.selects[0].output_name.strip("*"):
+                subquery.selects[0].replace(exp.alias_(subquery.selects[0], "_rf_value"))
             if not (block := self._joined(subquery)):
                 return None
             rows = f"(SELECT {CONTEXT}.*, {next(iter(block.outputs.values()))} AS {name} {self._source(block, rows)})"
@@ -183,9 +193,25 @@ class Compiler(AbstractContextManager["Compiler"]):
         relation = f"{namespace}.{quote(table)}" if namespace else table
         return {name: kind for name, kind, *_ in self.engine.rows(f"DESCRIBE {relation}")}
 
-    def labels(self) -> pd.DataFrame:
-        """The training labels with their folds."""
-        return self.engine.frame(f"FROM {LABEL_TABLE} ORDER BY ALL")
+    def label_rows(self) -> list[tuple[Any, ...]]:
+        return self.engine.rows(f"FROM {LABEL_TABLE} ORDER BY ALL")
+
+    @property
+    def label_types(self) -> dict[str, str]:
+        """The columns of the training labels as users see them: the key, `label` and `fold`."""
+        described = self.describe("", LABEL_TABLE).items()
+        return {self.free("fold") if name == "_rf_fold" else name: working_type(kind) for name, kind in described}
+
+    def free(self, name: str) -> str:
+        """A column name that the entity's key does not have."""
+        return self.free(f"{name}_") if name in map(str.lower, self.timeline.entity_key) else name
+
+    def refusal(self, feature: Feature) -> QueryRefused | None:
+        try:
+            self.compile(feature)
+        except Inexpressible as reason:
+            return QueryRefused(f"It cannot be exported to {self.dialect.title}: {reason}.")
+        return None
 
 
 def _renamed(query: exp.Query) -> tuple[exp.Query, dict[str, str]] | None:
@@ -197,19 +223,3 @@ def _renamed(query: exp.Query) -> tuple[exp.Query, dict[str, str]] | None:
     if not all(isinstance(c, exp.Column) and c.table == inner.alias and c.name.lower() in offered for c in picked):
         return None
     return inner.this, {output.output_name: column.name for output, column in zip(query.selects, picked, strict=True)}
-
-
-class ExportCheck:
-    """Says why a dialect cannot express a feature, for many features of one task."""
-
-    def __init__(self, timeline: Timeline, dialect: str, labels: pd.DataFrame | None = None) -> None:
-        self.compiler = Compiler(
-            timeline.schema, timeline.engine.types, timeline.visibility, dialect_named(dialect), labels
-        )
-
-    def __call__(self, feature: Feature) -> str | None:
-        try:
-            self.compiler.compile(feature)
-        except Inexpressible as reason:
-            return f"It cannot be exported to {self.compiler.dialect.title}: {reason}."
-        return None

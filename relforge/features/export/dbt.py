@@ -3,6 +3,7 @@
 import json
 import re
 
+import pandas as pd
 import yaml
 
 from relforge.features.export.script import Script
@@ -34,8 +35,10 @@ def dbt_files(script: Script, name: str, rows: str, namespace: str | None = None
     declared = {"name": name, "schema": schema, "quoting": {"identifier": True}, "tables": tables}
     files[f"models/{name}/{name}_sources.yml"] = _yaml(sources=[declared])
     if script.reads_labels:
-        types = {column: statements.stored_type(kind) for column, kind in statements.label_types.items()}
-        files[f"seeds/{labels}.csv"] = script.compiler.labels().set_axis(list(types), axis=1).to_csv(index=False)
+        types = {column: script.dialect.stored_type(kind) for column, kind in script.compiler.label_types.items()}
+        files[f"seeds/{labels}.csv"] = pd.DataFrame(script.compiler.label_rows(), columns=list(types)).to_csv(
+            index=False
+        )
         config = {"quote_columns": True, "column_types": types}
         files[f"seeds/{labels}.yml"] = _yaml(seeds=[{"name": labels, "config": config}])
     return files

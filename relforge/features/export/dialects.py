@@ -1,8 +1,9 @@
 """How each engine spells what DuckDB means. Every template here is run on its engine and compared by the tests."""
 
+import json
 import sys
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import groupby
@@ -14,6 +15,7 @@ from relforge.errors import InputError, suggest
 
 # Unlike utf8mb4_bin, these tell 'a' from 'a '. Each server skips the comment that is meant for the other.
 _EXACT = "COLLATE /*M! utf8mb4_nopad_bin */ /*!80017 utf8mb4_0900_bin */"
+_HEX_IF_BINARY = "IF(CHARSET(CONCAT({0})) = 'binary', HEX({0}), {0})"
 _SPARK_EPOCH = "TIMESTAMP_NTZ '1970-01-01 00:00:00'"
 # Java and ICU lower these two by their context, and DuckDB letter by letter.
 _SIMPLE_CASE = "TRANSLATE({0}, '\u0130\u03a3', 'i\u03c3')"
@@ -33,7 +35,11 @@ class Dialect:
     """The column type for each working type that it spells differently."""
     lateral: bool = False
     """Whether it runs any query once for each task row."""
+    joins_at_once: int = 24
+    """MariaDB joins at most 61 tables, and every planner slows down long before."""
     prefix: str = ""
+    session: tuple[str, ...] = ()
+    """What Relforge runs first, where it has a connection of its own."""
 
     def quote(self, name: str) -> str:
         return exp.to_identifier(name, quoted=True).sql(self.name)
@@ -52,6 +58,21 @@ class Dialect:
         lines = (", ".join(self.text(cell) if isinstance(cell, str) else literal(cell) for cell in row) for row in rows)
         return "VALUES\n" + ",\n".join(f"({line})" for line in lines)
 
+    def inline(self, types: Mapping[str, str], rows: Sequence[Sequence[object]]) -> str:
+        """A table for a FROM clause that holds these rows itself."""
+        if self.name != "mysql":
+            return f"({self.values(rows)}) AS given({', '.join(map(self.quote, types))})"
+        # MariaDB and MySQL spell VALUES differently.
+        columns = (
+            f"{self.quote(c)} {self.stored_type(kind)} PATH '$[{i}]'" for i, (c, kind) in enumerate(types.items())
+        )
+        cells = [[int(cell) if isinstance(cell, bool) else cell for cell in row] for row in rows]
+        text = self.text(json.dumps(cells, default=str, ensure_ascii=False))
+        return f"JSON_TABLE({text}, '$[*]' COLUMNS ({', '.join(columns)})) AS given"
+
+    def stored_type(self, kind: str) -> str:
+        return self.stored.get(kind, kind)
+
 
 DUCKDB = Dialect(
     "duckdb",
@@ -59,7 +80,8 @@ DUCKDB = Dialect(
     read={
         **{kind: f"CAST({{0}} AS {kind})" for kind in ("BIGINT", "BOOLEAN", "VARCHAR", "VARCHAR[]")},
         "DOUBLE": "CASE WHEN isfinite(CAST({0} AS DOUBLE)) THEN CAST({0} AS DOUBLE) END",
-        "TIMESTAMP": "CASE WHEN typeof({0}) = 'TIMESTAMP WITH TIME ZONE' "
+        "TIMESTAMP": "CASE WHEN NOT isfinite(CAST({0} AS TIMESTAMP)) THEN NULL "
+        "WHEN typeof({0}) = 'TIMESTAMP WITH TIME ZONE' "
         "THEN CAST({0} AS TIMESTAMPTZ) AT TIME ZONE 'UTC' ELSE CAST({0} AS TIMESTAMP) END",
     },
     lateral=True,
@@ -74,7 +96,7 @@ POSTGRES = Dialect(
         "VARCHAR[]": "CAST({0} AS TEXT[])",
         # Through text, a REAL of 1.1 stays 1.1.
         "DOUBLE": "NULLIF(NULLIF(NULLIF({0}::TEXT::FLOAT8, 'NaN'), 'Infinity'), '-Infinity')",
-        "TIMESTAMP": "CASE WHEN pg_typeof({0}) = 'timestamptz'::REGTYPE "
+        "TIMESTAMP": "CASE WHEN NOT isfinite({0}::TIMESTAMP) THEN NULL WHEN pg_typeof({0}) = 'timestamptz'::REGTYPE "
         "THEN {0}::TIMESTAMPTZ AT TIME ZONE 'UTC' ELSE {0}::TIMESTAMP END",
     },
     read_key={"BIGINT": "{0}"},
@@ -102,21 +124,23 @@ POSTGRES = Dialect(
         "dayofyear": "DATE_PART('doy', {0})",
         "part": "DATE_PART('{1}', {0})",
     },
+    # Compiling so many expressions takes longer than running them.
+    session=("SET LOCAL jit = off", "SET LOCAL standard_conforming_strings = on"),
     lateral=True,
 )
 MYSQL = Dialect(
     "mysql",
     "MariaDB or MySQL",
     read={
-        "BIGINT": "{0}",
+        "BIGINT": "CAST({0} AS SIGNED)",
         "BOOLEAN": "({0} <> 0)",
-        "VARCHAR": f"CONVERT({{0}} USING utf8mb4) {_EXACT}",
+        "VARCHAR": f"CONVERT({_HEX_IF_BINARY} USING utf8mb4) {_EXACT}",
         "VARCHAR[]": "CONVERT({0} USING utf8mb4)",
         "DOUBLE": "CAST(CAST({0} AS CHAR) AS DOUBLE)",
-        "TIMESTAMP": "CAST({0} AS DATETIME(6))",
+        "TIMESTAMP": "CAST({0} + INTERVAL 0 SECOND AS DATETIME(6))",  # the sum makes a zero date NULL
     },
     # The server indexes an intermediate result only on text of a bounded length.
-    read_key={"VARCHAR": f"CAST({{0}} AS CHAR(255) CHARACTER SET utf8mb4) {_EXACT}"},
+    read_key={"BIGINT": "{0}", "VARCHAR": f"CAST({_HEX_IF_BINARY} AS CHAR(255) CHARACTER SET utf8mb4) {_EXACT}"},
     stored={"TIMESTAMP": "DATETIME(6)", "VARCHAR": "TEXT CHARACTER SET utf8mb4", "VARCHAR[]": "JSON"},
     types={"int": "SIGNED", "double": "DOUBLE", "text": "CHAR", "time": "DATETIME(6)", "date": "DATE"},
     forms={
@@ -140,6 +164,7 @@ MYSQL = Dialect(
         "dayofyear": "DAYOFYEAR({0})",
         "part": "EXTRACT({1} FROM {0})",
     },
+    session=("SET sql_mode = ''",),
     prefix="/*M! SET STATEMENT join_cache_level = 4, join_buffer_size = 16777216, join_buffer_space_limit = 268435456, "
     "tmp_memory_table_size = 268435456, max_heap_table_size = 268435456, time_zone = '+00:00' FOR */\n",
 )
@@ -183,6 +208,7 @@ SPARK = Dialect(
         "dayofyear": "DAYOFYEAR({0})",
         "part": "EXTRACT({1} FROM {0})",
     },
+    joins_at_once=5,
 )
 DIALECTS = {dialect.name: dialect for dialect in (DUCKDB, POSTGRES, MYSQL, SPARK)}
 

@@ -287,6 +287,30 @@ def _contains(w: Rewriter, node: exp.Func) -> str:
     return f"({position} {'> 0' if isinstance(node, exp.Contains) else '= 1'})"
 
 
+@rule(exp.EndsWith)
+def _ends_with(w: Rewriter, node: exp.Func) -> str:
+    ending = w.text(node.expression)
+    return f"(RIGHT({w.text(node.this)}, CHAR_LENGTH({ending})) = {ending})"
+
+
+@rule(exp.StrPosition)
+def _position(w: Rewriter, node: exp.Func) -> str:
+    return w.form("position", w.text(node.this), w.text(node.args["substr"]))
+
+
+@rule(exp.Substring)
+def _substring(w: Rewriter, node: exp.Func) -> str:
+    numbers = [_constant(node.args[name]) for name in ("start", "length") if node.args.get(name)]
+    if not all(number.isdecimal() and int(number) for number in numbers):
+        raise Inexpressible("it cuts text at other than positive places")
+    return f"SUBSTRING({w.text(node.this)}, {', '.join(numbers)})"
+
+
+@rule(exp.Replace)
+def _replace(w: Rewriter, node: exp.Func) -> str:
+    return f"REPLACE({', '.join(w.text(node.args[name]) for name in ('this', 'expression', 'replacement'))})"
+
+
 @rule(exp.Like, exp.ILike)
 def _like(w: Rewriter, node: exp.Binary) -> str:
     # DuckDB has no escape character unless a query names one.

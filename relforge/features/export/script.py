@@ -10,7 +10,7 @@ from relforge.features.export.dialects import MYSQL
 from relforge.features.export.expressions import Inexpressible
 from relforge.features.export.statement import Statements, comment
 from relforge.features.feature import Feature
-from relforge.features.rewrite import LABEL_TABLE, parse
+from relforge.features.rewrite import parse
 
 LABELS_FILE, VALUES_FILE, BAGS_FILE = "labels.sql", "features.sql", "bags.sql"
 
@@ -38,7 +38,7 @@ class Script:
     @property
     def labels_name(self) -> str:
         """It follows from the labels, so that the table of one run never stands in for another's."""
-        content = repr(self.compiler.engine.rows(f"FROM {LABEL_TABLE} ORDER BY ALL")) if self.reads_labels else ""
+        content = repr(self.compiler.label_rows()) if self.reads_labels else ""
         return f"relforge_labels_{xxhash.xxh32_hexdigest(content.encode())}"
 
     def files(self, rows: str, namespace: str | None = None) -> dict[str, str]:

@@ -1,28 +1,38 @@
 """Put compiled features together into statements that a person can read and an engine can run."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import count
 
-from relforge.database.engine import working_type
 from relforge.features.export.compiler import GIVEN, TASK_ROWS, Compiled, Compiler
 from relforge.features.export.dialects import MYSQL, POSTGRES, SPARK
 from relforge.features.export.translate import portable_name, relation_name
+from relforge.features.feature import Feature
 from relforge.features.rewrite import LABEL_TABLE, ROW
 from relforge.tasks.examples import CUTOFF
 
-JOINS_AT_ONCE = 24  # MariaDB joins at most 61 tables, and every planner slows down long before
 ROWS_AN_INSERT = 1000
-FOLD = "fold"
 # A LIMIT makes MariaDB store a subquery and index it, where converted text keys could use no index of the table's.
 STORE = "\nLIMIT 18446744073709551615"
 
 
 class Statements:
-    """`rows` and `labels` are the SQL names of the tables of task rows and training labels; `table` gives the others."""
+    """`rows` and `labels` are the SQL for the tables of task rows and training labels, and `table` gives the others.
 
-    def __init__(self, compiler: Compiler, rows: str, labels: str, table: Callable[[str], str] | None = None) -> None:
+    `columns` has the database's name for a (table, column) that it spells differently.
+    """
+
+    def __init__(
+        self,
+        compiler: Compiler,
+        rows: str,
+        labels: str,
+        table: Callable[[str], str],
+        columns: Mapping[tuple[str, str], str] | None = None,
+    ) -> None:
         self.compiler, self.dialect, self.timeline = compiler, compiler.dialect, compiler.timeline
-        self._rows, self._labels, self._table = rows, labels, table or self.dialect.quote
+        self._rows, self._labels, self._table, self._columns = rows, labels, table, columns or {}
 
     def values(self, features: Sequence[Compiled]) -> str:
         """A SELECT of each task row's key and cutoff, and every column of the features."""
@@ -33,24 +43,30 @@ class Statements:
         return self.with_tables("\nUNION ALL\n".join(map(self.select_bag, features)), features)
 
     def select_values(self, features: Sequence[Compiled]) -> str:
-        joined = [feature for feature in features if feature.select]
-        if len(joined) <= JOINS_AT_ONCE:
-            return self._select(self._shown, features)
-        # Each part joins some features, and the statement joins the parts.
-        parts = [joined[start : start + JOINS_AT_ONCE] for start in range(0, len(joined), JOINS_AT_ONCE)]
-        outer = [feature for feature in features if not feature.select]
+        joins, most, numbers = [f for f in features if f.select], self.dialect.joins_at_once, count(1)
+        while len(joins) > most:
+            joins = [self._part(joins[start : start + most], next(numbers)) for start in range(0, len(joins), most)]
+        joined = {name: sql for part in joins for name, sql in part.outputs.items()}
+        columns = [
+            replace(f, outputs={name: joined.get(name, sql) for name, sql in f.outputs.items()}) for f in features
+        ]
+        return self._select(self._shown, columns, joins)
+
+    def _part(self, features: Sequence[Compiled], number: int) -> Compiled:
+        """Several features as one to join."""
         ids = [f"task_row.{self._name(name)}" for name in self.compiler.identity]
-        for number, part in enumerate(parts, 1):
-            alias, select = f"part{number}", self._select(ids, part) + STORE * (self.dialect is MYSQL)
-            outputs = {name: f"{alias}.{self._name(name)}" for feature in part for name in feature.outputs}
-            whole = part[0].feature.model_copy(update={"reason": f"Part {number} of {len(parts)}", "meanings": {}})
-            outer.append(Compiled(whole, alias, outputs, frozenset(), select, frozenset()))
-        return self._select(self._shown, outer)
+        # Spark holds a page of memory for each sort in a stage, and runs out of them unless a shuffle ends the stage.
+        select = self._select(ids, features, features, " /*+ REPARTITION */" * (self.dialect is SPARK))
+        outputs = {name: f"part{number}.{self._name(name)}" for feature in features for name in feature.outputs}
+        whole = Feature(name=f"Part {number}", sql="")
+        return Compiled(whole, f"part{number}", outputs, frozenset(), select, frozenset())
 
     def select_bag(self, bag: Compiled) -> str:
         item, amount = bag.outputs.values()
         columns = {"feature": self.dialect.text(bag.feature.name), "item": item, "amount": amount}
-        listed = "  " + ",\n  ".join([*self._shown, *(f"{sql} AS {self._free(name)}" for name, sql in columns.items())])
+        listed = "  " + ",\n  ".join(
+            [*self._shown, *(f"{sql} AS {self.compiler.free(name)}" for name, sql in columns.items())]
+        )
         return f"SELECT\n{listed}\nFROM {TASK_ROWS} AS task_row{self._join(bag, 'JOIN')}\nWHERE {item} IS NOT NULL"
 
     def with_tables(self, select: str, features: Iterable[Compiled]) -> str:
@@ -68,17 +84,18 @@ class Statements:
         reads = rows.meta["reads"].union(*(feature.reads for feature in features))
         dated = {t: translator.tree(timeline.definition(t)) for space, t in sorted(reads) if space == "timeline"}
         stored = sorted({table for query in dated.values() for _, table in query.meta["reads"]})
-        given = self._read(self.compiler.given, self._rows, timeline.entity_key, ROW not in self.compiler.given)
+        given = self._read(self.compiler.given, self._rows, timeline.entity_key, {}, ROW not in self.compiler.given)
         found = {GIVEN: ("The rows to compute", given)}
         if ("", LABEL_TABLE) in reads:
-            labels = self._read(
-                self.label_types, self._labels, timeline.entity_key, renamed={self._free(FOLD): "_rf_fold"}
-            )
+            types = self.compiler.describe("", LABEL_TABLE)
+            kinds = dict(zip(types, self.compiler.label_types.values(), strict=True))
+            labels = self._read(kinds, self._labels, timeline.entity_key, {"_rf_fold": self.compiler.free("fold")})
             found[LABEL_TABLE] = ("The training labels. A row sees only those of the other folds", labels)
         for table in stored:
             spec = timeline.schema.tables[table]
             keys = [*spec.primary_key, *(column for link in spec.foreign_keys for column in link.columns)]
-            sql = self._read(timeline.engine.types[table], self._table(table), keys)
+            types = timeline.engine.types[table]
+            sql = self._read(types, self._table(table), keys, {c: self._columns.get((table, c), c) for c in types})
             found[relation_name("raw", table)] = (f"{table}, in the types that it had in training", sql)
         for table, query in dated.items():
             said = (
@@ -90,11 +107,13 @@ class Statements:
 
     def create_labels(self) -> list[str]:
         """The statements that make the table of training labels, however often they are run."""
-        types, rows = self.label_types, self.compiler.engine.rows(f"FROM {LABEL_TABLE} ORDER BY ALL")
+        types, rows = self.compiler.label_types, self.compiler.label_rows()
         if self.dialect is SPARK:  # where a table would need a warehouse
             names = ", ".join(map(self.dialect.quote, types))
             return [f"CREATE OR REPLACE TEMPORARY VIEW {self._labels} ({names}) AS {self.dialect.values(rows)}"]
-        columns = ", ".join(f"{self.dialect.quote(name)} {self.stored_type(kind)}" for name, kind in types.items())
+        columns = ", ".join(
+            f"{self.dialect.quote(name)} {self.dialect.stored_type(kind)}" for name, kind in types.items()
+        )
         parts = [rows[start : start + ROWS_AN_INSERT] for start in range(0, len(rows), ROWS_AN_INSERT)]
         return [
             f"DROP TABLE IF EXISTS {self._labels}",
@@ -102,20 +121,6 @@ class Statements:
             *(f"INSERT INTO {self._labels} {self.dialect.values(part)}" for part in parts),
             *[f"ANALYZE {self._labels}"] * (self.dialect is POSTGRES),
         ]
-
-    def stored_type(self, kind: str) -> str:
-        return self.dialect.stored.get(kind, kind)
-
-    @property
-    def label_types(self) -> dict[str, str]:
-        described = self.compiler.describe("", LABEL_TABLE)
-        return {
-            self._free(FOLD) if name == "_rf_fold" else name: working_type(kind) for name, kind in described.items()
-        }
-
-    def _free(self, name: str) -> str:
-        """A column name that the entity's key does not have."""
-        return self._free(f"{name}_") if name in map(str.lower, self.timeline.entity_key) else name
 
     @property
     def _shown(self) -> list[str]:
@@ -128,27 +133,24 @@ class Statements:
         return name if re.fullmatch(r"_rf_[a-z0-9_]+", name) else self.dialect.quote(name)
 
     def _read(
-        self,
-        types: dict[str, str],
-        table: str,
-        keys: Sequence[str],
-        distinct: bool = False,
-        renamed: dict[str, str] | None = None,
+        self, types: dict[str, str], table: str, keys: Sequence[str], spelled: Mapping[str, str], distinct: bool = False
     ) -> str:
         dialect, columns = self.dialect, []
         for name, kind in types.items():
             form = (name in keys and dialect.read_key.get(kind)) or dialect.read[kind]
-            columns.append(f"{form.format(dialect.quote(name))} AS {self._name((renamed or {}).get(name, name))}")
+            columns.append(f"{form.format(dialect.quote(spelled.get(name, name)))} AS {self._name(name)}")
         store = dialect is MYSQL and any(types.get(name) == "VARCHAR" for name in keys)
         return f"SELECT{' DISTINCT' * distinct}\n  " + ",\n  ".join(columns) + f"\nFROM {table}" + STORE * store
 
-    def _select(self, identity: list[str], features: Sequence[Compiled]) -> str:
+    def _select(
+        self, identity: list[str], features: Sequence[Compiled], joined: Sequence[Compiled], hint: str = ""
+    ) -> str:
         columns = [f"  {column}" for column in identity]
         for compiled in features:
             for name, sql in compiled.outputs.items():
                 columns.append(f"{comment(compiled.feature.meanings.get(name, ''), '  ')}  {sql} AS {self._name(name)}")
-        joins = "".join(self._join(feature, "LEFT JOIN") for feature in features if feature.select)
-        return "SELECT\n" + ",\n".join(columns) + f"\nFROM {TASK_ROWS} AS task_row{joins}"
+        joins = "".join(self._join(feature, "LEFT JOIN") for feature in joined)
+        return f"SELECT{hint}\n" + ",\n".join(columns) + f"\nFROM {TASK_ROWS} AS task_row{joins}"
 
     def _join(self, compiled: Compiled, join: str) -> str:
         if not compiled.select:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from hashlib import md5
 
 from sqlglot import exp
+from sqlglot.dialects import DuckDB
 from sqlglot.errors import SqlglotError
 from sqlglot.optimizer.annotate_types import annotate_types
 from sqlglot.optimizer.qualify import qualify
@@ -12,6 +13,7 @@ from sqlglot.schema import MappingSchema
 
 from relforge.features.export.dialects import DUCKDB, Dialect
 from relforge.features.export.expressions import RULES, Inexpressible, Rewriter, kind
+from relforge.features.export.spellings import respell
 from relforge.features.rewrite import CONTEXT, parse
 
 NAME_BYTES = 63
@@ -23,6 +25,8 @@ SAME_EVERYWHERE = frozenset(
     WindowSpec Alias Column Identifier Star Boolean Null Var DataType DataTypeParam Paren And Or Not Is In Between Exists
     Case If Neg Abs Sign Coalesce RowNumber Rank DenseRank Lag Lead""".split()  # noqa: SIM905
 )
+_WORDS = {"returns": exp.DataType.build("TEXT[]", dialect="duckdb")}
+_TYPING = {**DuckDB.EXPRESSION_METADATA, exp.RegexpSplit: _WORDS, exp.RegexpExtractAll: _WORDS}
 _GIVE_DOUBLES = (exp.Div, exp.TimeToUnix, exp.Exp, exp.Ln, exp.Sqrt, exp.Pow, exp.Floor, exp.Ceil)
 
 
@@ -68,8 +72,7 @@ class Translator:
     def _typed(self, query: exp.Query, stored: dict[str, tuple[str, str]]) -> exp.Query:
         for identifier in query.find_all(exp.Identifier):
             identifier.set("this", portable_name(identifier.name))
-        for node in list(query.find_all(exp.Filter, exp.CountIf)):
-            _without_filter(node)
+        respell(query)
         columns = {name: self._describe(*relation) for name, relation in stored.items()}
         schema = MappingSchema(
             {name: {portable_name(c): t for c, t in types.items()} for name, types in columns.items()},
@@ -78,7 +81,8 @@ class Translator:
         )
         try:
             query = qualify(query, dialect="duckdb", schema=schema, quote_identifiers=False)
-            return annotate_types(query, schema=schema, dialect="duckdb")
+            _sort_by_expressions(query)
+            return annotate_types(query, schema=schema, dialect="duckdb", expression_metadata=_TYPING)
         except SqlglotError as error:
             raise Inexpressible(f"its names cannot be resolved ({error})") from None
 
@@ -113,17 +117,14 @@ def _rename_aliases(query: exp.Query, names: dict[str, str]) -> None:
             alias.set("this", f"_rf_own_{alias.name}" if clashes else names.get(alias.name, alias.name))
 
 
-def _without_filter(node: exp.Expr) -> None:
-    """MariaDB has no FILTER, and every aggregate that has a rule skips NULLs."""
-    if isinstance(node, exp.CountIf):
-        node.replace(exp.Sum(this=exp.cast(node.this, "int")))
-        return
-    call = node.this
-    value = call.this.expressions[0] if isinstance(call.this, exp.Distinct) else call.this
-    kept = exp.Literal.number(1) if value is None or value.is_star else value.copy()
-    case = exp.Case(ifs=[exp.If(this=node.expression.this, true=kept)])
-    call.set("this", case) if value is None else value.replace(case)
-    node.replace(call)
+def _sort_by_expressions(query: exp.Query) -> None:
+    """sqlglot sorts by an output's name, which PostgreSQL does not find once a rule has put it in an expression."""
+    for select in query.find_all(exp.Select):
+        outputs = {output.alias_or_name: output.unalias() for output in select.selects}
+        for key in select.args["order"].expressions if select.args.get("order") else ():
+            value = outputs.get(key.this.name) if isinstance(key.this, exp.Column) and not key.this.table else None
+            if value and not value.is_number:
+                key.set("this", value.copy())
 
 
 def _check_clauses(select: exp.Select) -> None:
