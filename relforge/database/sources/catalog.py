@@ -1,9 +1,10 @@
 """Names and declared keys of a SQL database's tables."""
 
+from abc import abstractmethod
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from relforge.database.schema import ForeignKey, Table
 from relforge.database.sources.source import Source, fold
@@ -30,6 +31,9 @@ class Constraint:
 class Catalog(Source):
     """A source of tables in namespaces. A name that several use becomes `namespace_name`, but for the default's."""
 
+    dialect = ""
+    """The name of its SQL, where features can be computed in it."""
+
     def __init__(self, name: str, relations: Sequence[Relation], default: str | None) -> None:
         self.name, self.relations = name, dict[str, Relation]()
         uses = Counter(fold(relation.name) for relation in relations)
@@ -44,6 +48,10 @@ class Catalog(Source):
         self.tables = [table for table, relation in self.relations.items() if not relation.is_view]
         self.views = [table for table, relation in self.relations.items() if relation.is_view]
         self.qualified = {table: f"{r.namespace}.{r.name}" for table, r in self.relations.items() if r.namespace}
+
+    @abstractmethod
+    def query(self, sql: str) -> Sequence[Sequence[Any]]:
+        """Run Relforge's own SQL in the transaction that reads the tables."""
 
     def declare(
         self, keys: Mapping[str, Sequence[str]], constraints: Mapping[str, Sequence[Constraint]]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 import duckdb
 
@@ -11,7 +12,7 @@ from relforge.database.schema import Table
 from relforge.database.sources.catalog import Catalog, Constraint, Relation
 from relforge.database.sources.source import BATCH_ROWS, Rows, Source
 from relforge.database.sql import quote
-from relforge.errors import InputError
+from relforge.errors import InputError, QueryError
 
 
 @contextmanager
@@ -25,6 +26,8 @@ def open_duckdb(path: Path) -> Iterator[Source]:
 
 
 class _DuckDB(Catalog):
+    dialect = "duckdb"
+
     def __init__(self, name: str, connection: duckdb.DuckDBPyConnection) -> None:
         self._connection = connection
         listed = connection.execute(
@@ -46,6 +49,12 @@ class _DuckDB(Catalog):
             columns.append(f"{value} AS {quote(column)}")
         batches = self._connection.sql(f"SELECT {', '.join(columns)} FROM {name}").to_arrow_reader(BATCH_ROWS)
         return Rows(f"Table {table!r}", batches, relation.rows, hints=hints)
+
+    def query(self, sql: str) -> Sequence[Sequence[Any]]:
+        try:
+            return self._connection.execute(sql).fetchall()
+        except duckdb.Error as error:
+            raise QueryError(str(error).splitlines()[0]) from None
 
     def constraints(self, tables: Sequence[str]) -> tuple[dict[str, Table], list[str]]:
         chosen = {self.relations[table][:2]: table for table in tables}

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError, SAWarning, SQLAlchemyError
@@ -16,7 +17,7 @@ from relforge.database.sources.mysql import MySQL
 from relforge.database.sources.postgres import Postgres
 from relforge.database.sources.source import Rows, Source
 from relforge.database.sources.sqlite import SQLite
-from relforge.errors import InputError
+from relforge.errors import InputError, QueryError
 
 CONNECT_SECONDS = 15
 _DRIVERS = {
@@ -62,9 +63,13 @@ def create_engine(url: sa.URL) -> sa.Engine:
 
 @contextmanager
 def open_url(url: sa.URL) -> Iterator[Source]:
-    secrets = [url.password, *(url.query.get(option) for option in ("password", "passwd", "pwd", "odbc_connect"))]
-    with _open(create_engine(url), public_name(url), [str(secret) for secret in secrets if secret]) as source:
+    with _open(create_engine(url), public_name(url), secrets_in(url)) as source:
         yield source
+
+
+def secrets_in(url: sa.URL) -> list[str]:
+    secrets = [url.password, *(url.query.get(option) for option in ("password", "passwd", "pwd", "odbc_connect"))]
+    return [str(secret) for secret in secrets if secret]
 
 
 @contextmanager
@@ -106,6 +111,13 @@ class _Server(Catalog):
         super().__init__(name, dialect.relations(), dialect.connection.dialect.default_schema_name)
         self.notices = dialect.notices
         self.reading: str | None = None
+        self.dialect = _EXTRAS.get(dialect.connection.engine.driver, "")
+
+    def query(self, sql: str) -> Sequence[Sequence[Any]]:
+        try:
+            return self._dialect.run(sql)
+        except sa.exc.DBAPIError as error:
+            raise QueryError(" ".join(str(error.orig).split())[:300]) from None
 
     def read(self, table: str) -> Rows:
         self.reading = table
