@@ -11,9 +11,10 @@ from relforge.cli.sources import comma_list
 from relforge.errors import InputError
 
 if TYPE_CHECKING:
+    from relforge.evals.bench.cases import Setting
     from relforge.evals.bench.outcomes import Outcome
 
-SETTINGS = {"frozen": ["frozen"], "per-row": ["per-row"], "both": ["frozen", "per-row"]}
+SETTINGS: dict[str, list["Setting"]] = {"frozen": ["frozen"], "per-row": ["per-row"], "both": ["frozen", "per-row"]}
 
 
 def add_parser(commands: Any) -> None:

@@ -105,6 +105,9 @@ def test_suites_patterns_and_splits(club, tmp_path):
     assert list(found) == ["club/stays", own, "ctu:sap/original", "ctu:sap/sales", "ctu:sap/sales-temporal"]
     assert found["club/stays"].splits == ["split_0", "split_1"] and found[own].splits == [None]
     assert found["club/stays"].source == found[own].source
+    (tmp_path / "own.yaml").write_text("entity: people\npredict: people.age")
+    with pytest.raises(InputError, match="names no database"):
+        Finder().find([str(tmp_path / "own.yaml")])
 
 
 @pytest.mark.parametrize(

@@ -11,19 +11,19 @@ from relforge.evals.bench.cases import Finder
 from tests.database.test_sources_databases import run, scratch_database
 from tests.evals.batches import run_here
 
-DAYS = "SELECT seq, seq % 20, DATE '1997-01-01' + INTERVAL 6 * seq DAY"
+DAYS = "SELECT seq, seq MOD 20, DATE '1997-01-01' + INTERVAL 6 * seq DAY"
 FINANCIAL = [
     "CREATE TABLE account (account_id INT PRIMARY KEY, date DATE)",
     "INSERT INTO account SELECT seq, '1995-01-01' FROM seq_0_to_19",
     "CREATE TABLE loan (loan_id INT PRIMARY KEY, account_id INT REFERENCES account (account_id), date DATE, "
     "amount INT, status CHAR(1))",
-    f"INSERT INTO loan {DAYS}, seq * 37 % 101, ELT(1 + seq * 7 % 11 % 3, 'A', 'B', 'C') FROM seq_0_to_119",
+    f"INSERT INTO loan {DAYS}, seq * 37 MOD 101, ELT(1 + seq * 7 MOD 11 MOD 3, 'A', 'B', 'C') FROM seq_0_to_119",
     "CREATE TABLE card (card_id INT PRIMARY KEY, issued VARCHAR(9))",
     "INSERT INTO card VALUES (1, 'long ago')",
 ]
 COUNTRIES = [
     "CREATE TABLE target (size INT, `2012` DOUBLE)",
-    "INSERT INTO target SELECT seq % 7, seq * 37 % 101 FROM seq_0_to_59",
+    "INSERT INTO target SELECT seq MOD 7, seq * 37 MOD 101 FROM seq_0_to_59",
 ]
 
 
@@ -33,8 +33,7 @@ def serve(monkeypatch):
     with scratch_database("mysql") as url:
 
         def serve(name, statements):
-            for statement in statements:
-                run(url, statement)
+            run(url, ";".join(statements))
             lines = [replace(line, database=sa.make_url(url).database) for line in ctu.entries(name)]
             monkeypatch.setattr(ctu, "catalogue", lambda: lines)
             monkeypatch.setenv("RELFORGE_CTU_URL", os.environ["RELFORGE_TEST_MYSQL"])
@@ -47,6 +46,7 @@ def test_the_catalogue_is_whole():
     cases = Finder().find(["ctu:all"])
     assert len({entry.name for entry in ctu.catalogue()}) == 71 and len(cases) == 99
     assert all(case.load().entity for case in cases)
+    assert sum("no time" in " ".join(case.caveats) for case in cases) == 10
     with pytest.raises(InputError, match="Did you mean 'financial'"):
         connect("ctu:finansial")
 

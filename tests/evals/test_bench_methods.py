@@ -2,6 +2,7 @@
 
 import re
 from contextlib import closing
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -76,6 +77,13 @@ def test_each_baseline_sees_what_it_should(club, tmp_path):
     alone, joined, aggregated = ([outcome.test for outcome in outcomes[i : i + 2]] for i in (0, 2, 4))
     assert max(alone) < min(joined) and max(joined) < min(aggregated) and min(aggregated) > 0.85
     assert {(outcome.llm.replies, outcome.memory) for outcome in outcomes} == {("absent", "fresh")}
+
+
+def test_the_manuals_own_method(club, tmp_path):
+    manual = (Path(__file__).parents[2] / "docs" / "bench.md").read_text(encoding="utf-8")
+    (tmp_path / "mine.py").write_text(re.search(r"```python\n(.*?)```", manual, re.S)[1])
+    [outcome] = run_here([club], [f"{tmp_path}/mine.py:Aggregates@learner=lightgbm"], tmp_path / "out")
+    assert outcome.test > 0.85
 
 
 def test_the_networks(club, tmp_path):

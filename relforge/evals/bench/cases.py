@@ -106,13 +106,15 @@ class Finder:
 
     def _file_case(self, path: Path) -> Case:
         task, home = Task.load(path), path.parent.parent if path.parent.name == "tasks" else path.parent
-        splits = _splits(task)
+        splits, beside = _splits(task), path.parent.parent / "db"
+        if not (task.source or self.source or beside.exists()):
+            raise InputError(f"{path} names no database, and there is no {beside}. Add `source`, or give --source.")
         if self.split and (numbered := list(filter(None, splits))):
             splits = [require(self.split, numbered, f"The labels of {path} have no split column")]
         return Case(
             name=f"{home.name}/{path.stem}",
             origin="file",
-            source=task.source or self.source or str(path.parent.parent / "db"),
+            source=task.source or self.source or str(beside),
             task=str(path),
             splits=splits,
         )
@@ -148,13 +150,16 @@ def _ctu_cases(spec: str) -> Iterator[Case]:
 
     pattern, _, wanted = spec.partition("/")
     for entry in {e.name: e for e in (ctu.catalogue() if pattern == "all" else ctu.entries(pattern))}.values():
-        source, names = f"ctu:{entry.name}", list(ctu_tasks(entry.name))
+        source, names = f"ctu:{entry.name}", list(tasks := ctu_tasks(entry.name))
         if wanted and pattern == "all":
             names = [name for name in names if name == wanted]
         elif wanted and names:
             names = [require(wanted, names, f"{source} has no task")]
         for name in names:
-            yield Case(name=f"{source}/{name}", origin="ctu", source=source, task=name, caveats=entry.caveats)
+            caveats, table = entry.caveats, tasks[name].entity
+            if tasks[name].split and table not in {time.partition(".")[0] for time in entry.times.split()}:
+                caveats.append(f"The catalogue gives {table} no time, so this task runs only if it inherits one.")
+            yield Case(name=f"{source}/{name}", origin="ctu", source=source, task=name, caveats=caveats)
 
 
 def _splits(task: Task) -> list[str | None]:

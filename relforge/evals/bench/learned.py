@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from relforge.evals.bench.method import LEARNER_IMPORTS, Answer, Method, Problem, as_predictions
+from relforge.evals.bench.method import LEARNER_IMPORTS, Answer, Method, ModelUse, Problem, as_predictions
 from relforge.settings import Settings
 
 
@@ -12,7 +12,7 @@ class Agents(Method):
     """A whole run. The options are fields of `Settings`."""
 
     family = "feature search"
-    model_use = "if named"
+    model_use: ModelUse = "if named"
     remembers = True
     imports = LEARNER_IMPORTS
 

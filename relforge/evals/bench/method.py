@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from relforge.runs.run import Run
     from relforge.tools.workbench import Workbench
 
+ModelUse = Literal["never", "if named", "always"]
 LEARNER_IMPORTS = ("relforge.runs.start", "relforge.runs.inspection", "lightgbm", "xgboost", "chromadb")
 
 
@@ -114,7 +115,7 @@ class Method(ABC):
 
     family: ClassVar[str] = "other"
     """Characteristics of databases are grouped by the family that won."""
-    model_use: Literal["never", "if named", "always"] = "never"
+    model_use: ModelUse = "never"
     remembers: ClassVar[bool] = False
     """Whether it reads `settings.memory_dir`."""
     imports: ClassVar[tuple[str, ...]] = ()

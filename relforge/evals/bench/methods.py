@@ -34,7 +34,8 @@ METHODS: dict[str, tuple[Callable[..., Method], str]] = {
     "xgboost-joined": (partial(Tabular, "xgboost", True), "XGBoost on the same join"),
     "resnet-joined": (partial(TabularNetwork, "resnet-joined", ()), "A tabular ResNet on the same join"),
     "propositionalization": (Propositionalization, "XGBoost on enumerated aggregates"),
-} | {
+}
+METHODS |= {
     model + suffix: (partial(Graph, model, depths), f"{title}{said}")
     for model, title in _GRAPHS.items()
     for suffix, depths, said in (

@@ -193,7 +193,7 @@ def _working(problem: Problem, features: list[Feature]) -> list[Feature]:
 def _filled(values: np.ndarray, target: Target, labels: np.ndarray) -> np.ndarray:
     """Predictions in which a row without an answer gets the best guess that knows nothing of it."""
     if target.type == "multiclass":
-        return as_predictions(np.nan_to_num(values, nan=target.constant(labels).argmax()), target.classes)
+        return as_predictions(np.nan_to_num(values, nan=int(target.constant(labels).argmax())), target.classes)
     return np.nan_to_num(values, nan=float(target.predictions(target.constant(labels))))
 
 

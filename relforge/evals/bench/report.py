@@ -16,8 +16,8 @@ TITLE = "Benchmark results"
 STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 80rem; margin: 2rem auto; padding: 0 1rem }
 section { overflow-x: auto }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { border-bottom: 1px solid #d9dde5; padding: .25rem .7rem; text-align: left }
+table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums }
+th, td { border-bottom: 1px solid #d9dde5; padding: .25rem .5rem; text-align: left }
 figure { display: inline-block; width: 38rem; max-width: 100%; margin: 0 1rem 1rem 0; vertical-align: top }
 svg { max-width: 100%; height: auto }
 """
@@ -62,4 +62,5 @@ def _inert(text: str) -> str:
 def _as_html(section: Section) -> str:
     with pd.option_context("display.max_colwidth", None):
         table = section.table.rename_axis(columns=None).to_html(index=False, border=0, justify="left")
+    table = table.replace(" ± ", "&nbsp;±&nbsp;")
     return f"<section><h2>{section.title}</h2><p>{escape(section.text)}</p>{table}</section>"
