@@ -76,8 +76,8 @@ class Computer(AbstractContextManager["Computer"]):
                     outcomes[feature.id] = self._run(feature, shape, planner)
                 except QueryError as error:
                     outcomes[feature.id] = error
-                except duckdb.IOException as error:  # a full disk or a lost file is no fault of the feature
-                    raise OSError(None, str(error), self.engine.database.name) from None
+                except (duckdb.IOException, duckdb.PermissionException) as error:  # a full disk, or a lost file
+                    raise OSError(None, str(error).splitlines()[0], self.engine.database.name) from None
                 except (duckdb.Error, pa.ArrowException) as error:
                     outcomes[feature.id] = QueryError(str(error))
         self.seconds |= {key: (time.monotonic() - began) / len(outcomes) for key in outcomes}

@@ -82,7 +82,7 @@ def test_resuming_mends_a_damaged_folder_for_nothing(cli, whole, copy):
 
 def test_a_full_disk_stops_the_run_and_loses_nothing(cli, whole, tmp_path):
     resource = pytest.importorskip("resource")
-    name, stage = next(stage for stage in whole.stages if "shortlist" in stage[0])
+    stage = next(stage for name, stage in whole.stages if "shortlist" in name)
     folder, limits = shutil.copytree(stage, tmp_path / "run"), resource.getrlimit(resource.RLIMIT_FSIZE)
     for room in (100, (folder / "checkpoints.sqlite-wal").stat().st_size + 5000):
         resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))

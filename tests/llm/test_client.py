@@ -199,7 +199,7 @@ def test_the_chat_model_streams_text_and_calls(server, client):
 @pytest.mark.parametrize("fault", ["cut", "garbled"])
 def test_a_stream_that_ends_early_is_no_reply(server, client, fault):
     server.script = in_turn(Reply("A long sentence. " * 20, fault=fault))
-    with pytest.raises(Exception) as failure:  # noqa: B017 (the libraries have no common type)
+    with pytest.raises(Exception) as failure:  # the libraries have no common type
         list(client.chat_model.stream("Hello"))
     assert "dropped the connection" in str(client.explain(failure.value))
 
