@@ -4,7 +4,6 @@ import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from functools import reduce
 from operator import methodcaller
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -36,6 +35,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 SHIPPED = (records.MANIFEST, records.RESULT, records.FEATURES, SUMMARY, CHECKSUMS, f"{records.MODEL}/*")
+JOINS_AT_ONCE = 8
 DRIFT = "_rf_drift"
 Output = Callable[[Batch], pd.DataFrame]
 
@@ -57,7 +57,7 @@ class Scored:
     def save(self, table: str) -> None:
         """Have the executors write a new table of the catalog."""
         with reported():
-            self.dataframe.write.saveAsTable(table, mode="errorifexists")
+            self.dataframe.write.saveAsTable(table)
 
     def frames(self) -> Iterator[pd.DataFrame]:
         """The same in at least one part, fetched a partition at a time."""
@@ -77,7 +77,10 @@ def score(scorer: Scorer, rows: Rows | None, at: str | datetime | None, features
         given = scorer.rows(rows, None) if at is None else _everyone(scorer, at, identity)
         with SparkComputer(timeline, given, run.training_labels) as computer:
             nested = computer.each(lambda feature: _nested(computer, feature), run.kept.queries)
-            wide = reduce(lambda a, b: a.join(b, ROW, "left"), (frame for frame, _ in nested), computer.identities())
+            wide = computer.identities()
+        for number, (frame, _) in enumerate(nested):
+            # Each join of a stage holds a sort in memory.
+            wide = (wide.localCheckpoint() if number and not number % JOINS_AT_ONCE else wide).join(frame, ROW, "left")
         files = {p.relative_to(run.folder).as_posix(): p.read_bytes() for n in SHIPPED for p in run.folder.glob(n)}
         output = methodcaller("features") if features_only else methodcaller("predictions", explain)
         return _scored(run, wide, _Work(files, identity, [names for _, names in nested], output), computer.size)

@@ -135,7 +135,7 @@ class SparkWorker(Worker):
             return computer.outcome(request, min(deadline, time.monotonic() + self._seconds))
         try:
             engine, sql = cast(SparkEngine, self._timeline.engine), visible_rows(self._timeline, *request)
-            return engine.execute_until(sql, min(deadline, time.monotonic() + self._seconds)).to_arrow_table()
+            return engine.arrow(sql, min(deadline, time.monotonic() + self._seconds))
         except QueryError as error:
             return error
         except duckdb.Error as error:

@@ -57,26 +57,10 @@ class SparkEngine(Engine):
         self._lock = threading.RLock()
 
     def execute(self, sql: str) -> duckdb.DuckDBPyConnection:
-        return self.execute_until(sql, float("inf"))
+        return self._copy.execute(self._fetched(sql, float("inf")))
 
-    def execute_until(self, sql: str, deadline: float) -> duckdb.DuckDBPyConnection:
-        statement = self._parse(sql)
-        if isinstance(statement, exp.Query) and _reads_database(statement):
-            columns = self._copy.rows(f"DESCRIBE {sql}")
-            result = self.collect(by_position(self.dataframe(statement)), deadline)
-            cursor = self._copy._cursor
-            cursor.register("_rf_result", result)
-            typed = (f"CAST(c{i} AS {kind}) AS {quote(name)}" for i, (name, kind, *_) in enumerate(columns))
-            return cursor.execute(f"SELECT {', '.join(typed)} FROM _rf_result")
-        if isinstance(statement, exp.Create) and statement.kind == "VIEW":
-            self._definitions[relation := (statement.this.db, statement.this.name)] = statement.expression
-            self._forget(relation)
-        elif statement and not isinstance(statement, exp.Describe) and _reads_database(statement):
-            raise InputError("This step would copy tables out of Spark. Run it on DuckDB, on a sample of the data.")
-        return self._copy.execute(sql)
-
-    def arrow(self, sql: str) -> pa.Table:
-        return self.execute(sql).to_arrow_table()
+    def arrow(self, sql: str, deadline: float = float("inf")) -> pa.Table:
+        return self._copy.arrow(self._fetched(sql, deadline))
 
     def store(self, name: str, data: pd.DataFrame | pa.Table) -> None:
         self._copy.store(name, data)
@@ -92,13 +76,13 @@ class SparkEngine(Engine):
             self.drop(*self._published)
         self._copy.close()
 
-    def dataframe(self, query: str | exp.Query, views: Mapping[Relation, str] | None = None) -> "DataFrame":
+    def dataframe(self, query: str | exp.Query) -> "DataFrame":
         """A query in DuckDB's SQL, not yet run."""
         try:
             tree = self._translator.tree(query if isinstance(query, str) else query.sql("duckdb"))
         except Inexpressible as reason:
             raise Inexpressible(f"Spark cannot run the query, as {reason}. Write it without that.") from None
-        return self.select(self._translator.render(tree, False), tree.meta["reads"], views)
+        return self.select(self._translator.render(tree, False), tree.meta["reads"])
 
     def select(self, sql: str, reads: Iterable[Relation], views: Mapping[Relation, str] | None = None) -> "DataFrame":
         """A translated query. `views` stand in for some of the relations that it reads, and name others."""
@@ -160,6 +144,21 @@ class SparkEngine(Engine):
             self._published.discard(name)
             with reported():
                 self.session.catalog.dropTempView(name)
+
+    def _fetched(self, sql: str, deadline: float) -> str:
+        """Do Spark's part of a statement, and return what is left for the copy to run on this thread."""
+        statement = self._parse(sql)
+        if isinstance(statement, exp.Query) and _reads_database(statement):
+            columns = self._copy.rows(f"DESCRIBE {sql}")
+            self._copy._cursor.register("_rf_result", self.collect(by_position(self.dataframe(statement)), deadline))
+            typed = (f"CAST(c{i} AS {kind}) AS {quote(name)}" for i, (name, kind, *_) in enumerate(columns))
+            return f"SELECT {', '.join(typed)} FROM _rf_result"
+        if isinstance(statement, exp.Create) and statement.kind == "VIEW":
+            self._definitions[relation := (statement.this.db, statement.this.name)] = statement.expression
+            self._forget(relation)
+        elif statement and not isinstance(statement, exp.Describe) and _reads_database(statement):
+            raise InputError("This step would copy tables out of Spark. Run it on DuckDB, on a sample of the data.")
+        return sql
 
     def _parse(self, sql: str) -> exp.Expr | None:
         """The statement, with every table of the database under its full name. None for a setting."""

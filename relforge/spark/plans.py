@@ -76,13 +76,13 @@ def _running_sums(shape: Shape) -> str:
             "avg": f"CAST({total} AS DOUBLE) / nullif({count}, 0)",
         }[aggregate.function]
     signed = ", ".join(f"CASE WHEN _rf_leaves THEN -{sql} ELSE {sql} END AS {name}" for name, sql in amounts.items())
-    changes = f"SELECT {', '.join([*keys, '_rf_moment'])}, NULL::BIGINT AS {ROW}, {signed} FROM ({_passages(shape, keys)})"
+    changes = f"SELECT {', '.join([*keys, '_rf_moment'])}, -1 AS {ROW}, {signed} FROM ({_passages(shape, keys)})"
     readings = ", ".join([*shape.anchors, AS_OF, f"{CONTEXT}.{ROW}", *["0"] * len(amounts)])
     # The default frame includes all that happens at the same moment.
     so_far = f"OVER ({'PARTITION BY ' * bool(keys)}{', '.join(keys)} ORDER BY _rf_moment)"
     running = listed({name: f"sum({name}) {so_far}" for name in amounts})
     merged = f"{changes} UNION ALL SELECT {readings} FROM {TASK_ROWS} AS {CONTEXT}"
-    return f"SELECT {ROW}, {listed(totals)} FROM (SELECT {ROW}, {running} FROM ({merged})) WHERE {ROW} IS NOT NULL"
+    return f"SELECT {ROW}, {listed(totals)} FROM (SELECT {ROW}, {running} FROM ({merged})) WHERE {ROW} >= 0"
 
 
 def _passages(shape: Shape, keys: list[str]) -> str:

@@ -41,7 +41,7 @@ def spark_session(master: str | None = None) -> "SparkSession":
     unless it says otherwise.
     """
     if not find_spec("pyspark"):
-        raise InputError("Spark is not installed. Install it with: pip install 'relforge[spark]'. It needs Java 17+.")
+        raise InputError('Spark is not installed. Run pip install ".[spark]" in the project, and install Java 17.')
     # Only Arrow crosses the border, never pandas.
     warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
     from pyspark.sql import SparkSession
@@ -66,8 +66,9 @@ def reported() -> Iterator[None]:
     try:
         yield
     except _failures() as error:
-        state = error.getSqlState() if hasattr(error, "getSqlState") else None
-        if (state or "").startswith(QUERY_FAULTS):
+        # Spark wraps some errors in others that have no state, so it is read from the text.
+        states = re.findall(r"SQLSTATE: (\w+)", str(error))
+        if any(state.startswith(QUERY_FAULTS) for state in states):
             raise QueryError(_reason(error)) from None
         raise SparkFailure(_reason(error)) from None
 
@@ -130,6 +131,7 @@ def _reason(error: Exception) -> str:
     text = str(getattr(error, "java_exception", None) or error).partition("JVM stacktrace:")[0]
     raised = re.findall(r'^(?:[\w.]*(?:Error|Refused): |\s+details = ")(.*?)"?$', text, re.MULTILINE)
     line = raised[-1] if raised else next(iter(text.strip().splitlines()), type(error).__name__)
+    line = re.sub(r"^.*Exception: (?=\[)", "", line)
     return _public(line.partition(" SQLSTATE")[0])[:400].rstrip(". ") + "."
 
 

@@ -1,6 +1,7 @@
 """What labels, profiles and checks use of DuckDB's SQL, beyond what a feature may."""
 
 from sqlglot import exp
+from sqlglot.optimizer.scope import traverse_scope
 from sqlglot.transforms import eliminate_qualify, eliminate_semi_and_anti_joins
 
 from relforge.features.export.expressions import Rewriter, rule
@@ -36,6 +37,7 @@ class SparkTranslator(Translator):
             assert parent and key
             parent.set(key, _lowered(node), index)
         query = super()._typed(root.this.pop(), stored)
+        _number_ctes(query)
         for node in reversed(list(query.dfs())):
             if isinstance(node, exp.Cast) and node.meta.get("types_a_template"):
                 node.this.type = node.to
@@ -44,6 +46,17 @@ class SparkTranslator(Translator):
                 rows = [_native("({all})", *row.expressions) for row in node.expressions]
                 node.replace(_native("(VALUES {rest}) AS {0}", node.args["alias"], *rows))
         return query
+
+
+def _number_ctes(query: exp.Query) -> None:
+    """sqlglot moves every CTE to the top for Spark, where two of one name would clash."""
+    names = {id(cte.this): (cte, f"_rf_cte{i}") for i, cte in enumerate(query.find_all(exp.CTE))}
+    for scope in traverse_scope(query) if names else ():
+        for table in scope.tables:
+            if source := scope.cte_sources.get(table.name):
+                table.set("this", exp.to_identifier(names[id(source.expression)][1]))
+    for cte, name in names.values():
+        cte.args["alias"].set("this", exp.to_identifier(name))
 
 
 def _lowered(node: exp.Expr) -> exp.Expr:
@@ -61,8 +74,6 @@ def _lowered(node: exp.Expr) -> exp.Expr:
             return _native(f"CAST({{0}} AS {node.to.sql('spark')})", node.this, kind="DOUBLE")
         case exp.EndsWith():
             return _native("ENDSWITH({all})", node.this, node.expression, kind="BOOLEAN")
-        case exp.TimestampTrunc() if node.text("unit").lower() == "day":
-            return exp.cast(exp.cast(node.this, "DATE"), "TIMESTAMP")
         case exp.PercentileDisc() if isinstance(node.expression, exp.Array):
             template = f"PERCENTILE_APPROX({{0}}, ARRAY({{rest}}), {QUANTILE_ACCURACY})"
             return _native(template, node.this, *node.expression.expressions)
