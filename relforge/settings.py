@@ -24,6 +24,8 @@ class Settings(BaseModel):
     share: Literal["schema", "stats", "rows"] = "stats"
     rdl: Literal["linear-sage", "resnet-sage", "dbformer"] | None = None
     """A graph model to train after the features, and to blend in if held-out rows support it."""
+    target_dialect: Literal["duckdb", "postgres", "mysql", "spark"] | None = None
+    """Keep only the features that `export` can write for it."""
     instances: int = Field(3, ge=1, le=16)
     rounds: int = Field(3, ge=1)
     """At most this many for the built-in agents, and again for the model-backed ones."""

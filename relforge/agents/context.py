@@ -38,6 +38,7 @@ def task_variables(bench: Workbench, sharing: Sharing) -> dict[str, Any]:
         "entity": sql_name(rule.entity),
         "timed": rule.timed,
         "many_cutoffs": cutoffs > MANY_CUTOFFS,
+        "target_dialect": bench.settings.target_dialect,
         "paper": bench.settings.preset == "paper",
     }
 

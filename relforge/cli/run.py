@@ -4,6 +4,7 @@ from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import Any
 
+from relforge.cli.export import DIALECTS
 from relforge.cli.sources import add_engine_arguments, add_source_arguments, open_source
 
 
@@ -49,6 +50,7 @@ def add_search_arguments(parser: ArgumentParser) -> None:
         choices=("linear-sage", "resnet-sage", "dbformer"),
         help="also train this graph model, and blend it in if it helps (needs the rdl extra)",
     )
+    group.add_argument("--target-dialect", choices=DIALECTS, help="keep only features that can be exported to it")
     group.add_argument("--seed", metavar="N", type=int)
     group.add_argument("--time-budget", metavar="S", type=float, help="finish within this many seconds")
     group.add_argument("--memory-limit", metavar="GB", type=float, help="stay within this much memory")

@@ -118,6 +118,12 @@ class Engine:
         self.execute(f"CREATE VIEW raw.{quote(table)} AS SELECT {', '.join(columns)} FROM {scan}")
 
 
+def arrow_kind(kind: pa.DataType) -> str:
+    """The working type of an Arrow column."""
+    named = {"int64": "BIGINT", "double": "DOUBLE", "bool": "BOOLEAN", "timestamp[us]": "TIMESTAMP"}
+    return "VARCHAR[]" if pa.types.is_nested(kind) else named.get(str(kind), "VARCHAR")
+
+
 def working_type(stored: str) -> str:
     if stored.endswith("]"):
         return "VARCHAR[]"

@@ -18,11 +18,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from relforge.database.engine import arrow_kind
 from relforge.database.sources.server import parse_url
 from relforge.features.export import dialects
 
 Indexes = Sequence[Sequence[str]]
-_KINDS = {"int64": "BIGINT", "double": "DOUBLE", "bool": "BOOLEAN", "timestamp": "TIMESTAMP", "list": "VARCHAR[]"}
 
 
 class Client(AbstractContextManager["Client"]):
@@ -118,7 +118,7 @@ class _Server(Client):
         self._call(";\n".join([*script, f"{self._analyze} {name};"]))
 
     def _type(self, field: pa.Field, is_key: bool) -> str:
-        kind = _KINDS.get(re.split(r"\W", str(field.type))[0], "VARCHAR")
+        kind = arrow_kind(field.type)
         return "VARCHAR(100)" if is_key and kind == "VARCHAR" else self.dialect.stored_type(kind)
 
     def _call(self, script: str) -> str:

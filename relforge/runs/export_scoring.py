@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 import pyarrow as pa
 
-from relforge.database.engine import Engine
+from relforge.database.engine import Engine, arrow_kind
 from relforge.database.sources.catalog import Catalog
-from relforge.database.sources.dialect import ARROW_TYPES
 from relforge.database.sources.locate import open_source
 from relforge.database.sources.selection import source_table
 from relforge.database.sources.source import Rows as StoredRows
@@ -36,8 +35,12 @@ BATCH_CELLS = 4_000_000
 INSTEAD = "Without --in-database, Relforge copies the columns that it needs and computes the features itself."
 
 
-def batches_in_database(run: "Run", source: Any, rows: Rows | None, at: str | datetime | None) -> Iterator[Batch]:
+def batches_in_database(
+    run: "Run", source: Any, rows: Rows | None, at: str | datetime | None, with_graph: bool
+) -> Iterator[Batch]:
     """At least one batch, in the order of the rows."""
+    if with_graph:
+        raise InputError(f"This run blends in a graph model, which cannot run inside a database. {INSTEAD}")
     needed = needed_columns(run.manifest, run.kept.queries, with_where=False)
     with open_source(source) as database:
         if not isinstance(database, Catalog) or database.dialect not in DIALECTS:
@@ -53,7 +56,7 @@ def batches_in_database(run: "Run", source: Any, rows: Rows | None, at: str | da
             size = min(BATCH_ROWS, BATCH_CELLS // (1 + sum(code.width for code in run.card.codes)))
             for start in range(0, max(1, len(frame)), size):
                 part = frame.iloc[start : start + size]
-                yield Batch(run, timeline, part, _compute(script, stored, part))
+                yield Batch(run, part, _compute(script, stored, part))
 
 
 class _Stored:
@@ -68,20 +71,18 @@ class _Stored:
             relation, rows = database.relations[name := source_table(database, table)], database.read(name)
             self.tables[table] = ".".join(map(self.dialect.quote, filter(None, relation[:2])))
             assert isinstance(rows.data, pa.RecordBatchReader)
-            found = {column: spelled for column in trained if (spelled := find(column, rows.data.schema.names))}
+            with rows.data as unread:
+                kinds = {field.name: arrow_kind(field.type) for field in unread.schema}
+            found = {column: spelled for column in trained if (spelled := find(column, kinds))}
             check_present({table: needed[table]}, {table: found}, database.name)
             spec = run.manifest.database.tables[table]
             keys = [*spec.primary_key, *(column for link in spec.foreign_keys for column in link.columns)]
             for column, spelled in found.items():
                 self.columns[table, column] = spelled
-                trained[column] = self._type(rows, spelled, trained[column], column in keys)
+                trained[column] = self._type(rows, spelled, kinds[spelled], trained[column], column in keys)
 
-    def _type(self, rows: StoredRows, column: str, trained: str, is_key: bool) -> str:
+    def _type(self, rows: StoredRows, column: str, plain: str, trained: str, is_key: bool) -> str:
         """The type in which to read a column. As in a copy, whole numbers may have gained fractions."""
-        assert isinstance(rows.data, pa.RecordBatchReader)
-        arrow = rows.data.schema.field(column).type
-        text = "VARCHAR[]" if pa.types.is_nested(arrow) else "VARCHAR"
-        plain = next((kind for kind, known in ARROW_TYPES.items() if known == arrow), text)
         held = "DOUBLE" if column in rows.untyped else rows.hints.get(column, plain)
         if (held, trained) == ("DOUBLE", "BIGINT"):
             return trained if is_key or column in rows.untyped else held

@@ -143,10 +143,10 @@ class Compiler(AbstractContextManager["Compiler"]):
     def _lateral(self, query: exp.Query) -> Block:
         source = f"FROM {TASK_ROWS} AS {CONTEXT} CROSS JOIN LATERAL ({apply_visibility(query, self.timeline)}) AS _rf_q"
         try:
-            names = [name for name, *_ in self.engine.rows(f"DESCRIBE SELECT _rf_q.* {source}")]
+            names = {name: kind for name, kind, *_ in self.engine.rows(f"DESCRIBE SELECT _rf_q.* {source}")}
         except duckdb.Error as error:
             raise Inexpressible(str(error).splitlines()[0]) from None
-        values = {f"_rf_out{i}": f"_rf_q.{quote(name)}" for i, name in enumerate(names)}
+        values = {f"_rf_out{i}": f"CAST(_rf_q.{quote(name)} AS {names[name]})" for i, name in enumerate(names)}
         outputs = {name: f"_rf_a.{value}" for name, value in zip(names, values, strict=True)}
         return Block(outputs, f"SELECT {self._ids}, {listed(values)} {source}")
 

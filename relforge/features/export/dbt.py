@@ -12,7 +12,7 @@ from relforge.features.library.drafting import slug
 
 
 def dbt_files(script: Script, name: str, rows: str, namespace: str | None = None) -> dict[str, str]:
-    """By path in a dbt project. `name` starts the models' names, and `rows` is the user's model or seed of task rows."""
+    """By path in a dbt project. `name` starts the models' names, and `rows` is a model or seed of task rows."""
     calls: list[str] = []
     sources: dict[str, str] = {}
 

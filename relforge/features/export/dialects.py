@@ -114,7 +114,8 @@ POSTGRES = Dialect(
         "matches": "({0} ~ {1})",
         "position": "STRPOS({0}, {1})",
         "list_length": "CARDINALITY({0})",
-        "words": '(SELECT ARRAY_AGG(m[1] COLLATE "default") FROM REGEXP_MATCHES({0} COLLATE "und-x-icu", {1}, \'g\') AS m)',
+        "words": '(SELECT ARRAY_AGG(m[1] COLLATE "default") '
+        'FROM REGEXP_MATCHES({0} COLLATE "und-x-icu", {1}, \'g\') AS m)',
         "split": "REGEXP_SPLIT_TO_ARRAY({0}, {1})",
         "unnest": "UNNEST({0}) AS {1}({2})",
         "median": "PERCENTILE_CONT({1}) WITHIN GROUP (ORDER BY {0})",
@@ -157,7 +158,8 @@ MYSQL = Dialect(
         "list_length": "JSON_LENGTH({0})",
         "words": "CONCAT('[\"', REGEXP_REPLACE({0}, {1}, '\",\"'), '\"]')",
         "split": "CONCAT('[', REPLACE(JSON_QUOTE(REGEXP_REPLACE({0}, {1}, '<rf-cut>')), '<rf-cut>', '\",\"'), ']')",
-        "unnest": f"JSON_TABLE({{0}}, '$[*]' COLUMNS ({{2}} VARCHAR(500) CHARACTER SET utf8mb4 {_EXACT} PATH '$')) AS {{1}}",
+        "unnest": f"JSON_TABLE({{0}}, '$[*]' COLUMNS "
+        f"({{2}} VARCHAR(500) CHARACTER SET utf8mb4 {_EXACT} PATH '$')) AS {{1}}",
         "slope": "((AVG({0} * {1}) - AVG({0} + 0 * {1}) * AVG({1} + 0 * {0})) / NULLIF(VAR_POP({1} + 0 * {0}), 0))",
         "same": "({0} <=> {1})",
         "isodow": "(WEEKDAY({0}) + 1)",

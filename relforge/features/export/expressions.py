@@ -8,7 +8,7 @@ from sqlglot import Dialect as Grammar
 from sqlglot import exp
 
 from relforge.errors import QueryRefused
-from relforge.features.export.dialects import Dialect, other_numerals
+from relforge.features.export.dialects import POSTGRES, Dialect, other_numerals
 from relforge.features.library.basic import WORD
 
 Type = exp.DataType.Type
@@ -85,6 +85,8 @@ class Rewriter:
         return self.operand(node) if kind(node) == "time" else self.cast(self.sql(node), "time")
 
     def ordered(self, node: exp.Expr) -> str:
+        if kind(node) == "unknown" and not isinstance(node, exp.Null) and self.dialect is POSTGRES:
+            raise Inexpressible("it orders values of a type that cannot be told, and text needs a collation")
         return self.form("ordered_text", node) if kind(node) == "text" else self.operand(node)
 
     def text(self, node: exp.Expr) -> str:
@@ -175,6 +177,8 @@ def _extreme(w: Rewriter, node: exp.Func) -> str:
 @rule(exp.Cast, exp.TryCast)
 def _cast(w: Rewriter, node: exp.Cast) -> str:
     value, source, to = node.this, kind(node.this), kind(node.to)
+    if isinstance(value, exp.Column) and value.table == "_rf_q":
+        return w.sql(value)  # the cast only tells sqlglot the type of a lateral subquery's column
     if to == "text":
         return w.text(value)
     if to == "double" and not node.to.is_type("decimal"):

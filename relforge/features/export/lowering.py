@@ -25,7 +25,7 @@ LONG_LIVED = -(10**15)
 
 @dataclass(frozen=True)
 class Block:
-    """`outputs` are SQL over the task row and, as `_rf_a`, the rows of `select`, which start with the row's identity."""
+    """`outputs` are SQL over the task row and, as `_rf_a`, the rows of `select`, which start with its identity."""
 
     outputs: dict[str, str]
     select: str | None = None

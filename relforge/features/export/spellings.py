@@ -45,7 +45,7 @@ def _unfiltered(call: exp.Expr, condition: exp.Expr) -> exp.Expr:
 
 
 def check_divisions(query: exp.Query) -> None:
-    """DuckDB divides by zero to infinity and the others to NULL. As an output, both are missing; before it, they part."""
+    """DuckDB divides by zero to infinity and the others to NULL. Only as an output are the two the same."""
     for division in query.find_all(exp.Div):
         node: exp.Expr = division
         while isinstance(above := node.parent, _PASSES_INFINITY_ON) or (

@@ -1,4 +1,4 @@
-"""Translate a DuckDB query. sqlglot parses, types and prints it; what it would get wrong has a rule in `expressions`."""
+"""Translate a DuckDB query. sqlglot parses, types and prints it; what it gets wrong has a rule in `expressions`."""
 
 import re
 from collections.abc import Callable
@@ -22,8 +22,8 @@ SAME_EVERYWHERE = frozenset(
     getattr(exp, name)
     for name in """
     Select Union Subquery With CTE From Join Lateral Table TableAlias Where Group Having Order Limit Distinct Window
-    WindowSpec Alias Column Identifier Star Boolean Null Var DataType DataTypeParam Paren And Or Not Is In Between Exists
-    Case If Neg Abs Sign Coalesce RowNumber Rank DenseRank Lag Lead""".split()  # noqa: SIM905
+    WindowSpec Alias Column Identifier Star Boolean Null Var DataType DataTypeParam Paren And Or Not Is In Between
+    Exists Case If Neg Abs Sign Coalesce RowNumber Rank DenseRank Lag Lead""".split()  # noqa: SIM905
 )
 _WORDS = {"returns": exp.DataType.build("TEXT[]", dialect="duckdb")}
 _TYPING = {**DuckDB.EXPRESSION_METADATA, exp.RegexpSplit: _WORDS, exp.RegexpExtractAll: _WORDS}
