@@ -55,7 +55,7 @@ class Scale:
             powers = range(math.floor(self.low), math.ceil(self.high) + 1, math.ceil((self.high - self.low) / most))
             factors = (1, 3) if self.high - self.low < most / 2 else (1,)
             values = [f * 10.0**p for p in powers for f in factors if self.low <= p + math.log10(f) <= self.high]
-        return {value: f"{100 * value:.6g}%" if self.axis.percent else _short(value) for value in values}
+        return {value: f"{100 * value:.6g}%" if self.axis.percent else short(value) for value in values}
 
 
 def _steps(low: float, high: float, most: int) -> list[float]:
@@ -64,7 +64,7 @@ def _steps(low: float, high: float, most: int) -> list[float]:
     return [i * step for i in range(math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9) + 1)]
 
 
-def _short(value: float) -> str:
+def short(value: float) -> str:
     for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
         if max(size, 1e4) <= abs(value) < 1e12:
             return f"{value / size:.6g}{suffix}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from relforge.charts.svg import COLOURS, GRID, INK, MUTED, drawing, element, text
 
-WIDTH, HEIGHT, COLUMN_GAP, ROW_GAP, LOOP = 168, 56, 130, 18, 36
+WIDTH, HEIGHT, COLUMN_GAP, ROW_GAP, LOOP = 168, 56, 150, 18, 36
 STRONG, WEAK = COLOURS[0], "#b3bac6"
 Point = tuple[float, float]
 

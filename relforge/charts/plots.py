@@ -36,7 +36,7 @@ def plot(title: str, series: Sequence[Series], x: Axis, y: Axis, width: int = 34
     legend, top = _legend(series, colours, width)
     bottom = top + height - 26 - LINE_HEIGHT * bool(x.label)
     up = Scale(y, np.concatenate([[], *(np.ravel(one.y) for one in series)]), bottom, top)
-    levels = up.ticks(max(3, height // 45))
+    levels = up.ticks(max(5, height // 45))
     left = 10 + LINE_HEIGHT * bool(y.label) + CHARACTER_WIDTH * min(16, max((len(n) for _, n in levels), default=0))
     along = Scale(x, np.concatenate([[], *(np.ravel(one.x) for one in series)]), left, width - 16)
     parts = [*legend, *_frame(along, up, levels, along.ticks(max(3, width // 65)))]

@@ -1,6 +1,7 @@
 """SVG elements. Text reaches a chart only through here, escaped."""
 
 import re
+from functools import lru_cache
 from html import escape
 
 INK, MUTED, GRID = "#1c2430", "#667085", "#e4e7ec"
@@ -13,9 +14,7 @@ _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 def element(tag: str, *children: str, tip: str = "", **attributes: object) -> str:
     """`children` are elements, `tip` shows on hover, and an underscore in an attribute's name is a hyphen."""
     listed = "".join(
-        f' {name.replace("_", "-")}="{round(value, 1) if isinstance(value, float) else _inert(str(value))}"'
-        for name, value in attributes.items()
-        if value is not None
+        [f' {name.replace("_", "-")}="{_value(value)}"' for name, value in attributes.items() if value is not None]
     )
     title = f"<title>{_inert(tip)}</title>" if tip else ""
     return f"<{tag}{listed}>{title}{''.join(children)}</{tag}>"
@@ -36,5 +35,10 @@ def drawing(title: str, width: float, height: float, parts: list[str]) -> str:
     )
 
 
+def _value(value: object) -> str:
+    return f"{value:.1f}" if isinstance(value, float) else _inert(str(value))
+
+
+@lru_cache(4096)
 def _inert(words: str) -> str:
     return escape(_NOT_XML.sub("\ufffd", words))

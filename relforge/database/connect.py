@@ -23,13 +23,15 @@ def connect(
     allow: Sequence[str] = (),
     progress: Progress | None = None,
     types: Mapping[str, Mapping[str, str]] | None = None,
+    only_typed: bool = False,
 ) -> Database:
     """Read a folder, a file, a database URL or a dict of DataFrames, without changing it.
 
     Keys and times come from `schema`, else from the folder's schema.yaml, else from constraints and inference.
     `tables` limits what is read. `allow` names, as `table.column`, suspected leaks to use anyway.
     `progress(table, rows_done, rows_total)` is called as rows arrive; the total may be None.
-    `types` gives the engine types that columns had when a model was trained, and must have again.
+    `types` gives the engine types that columns had when a model was trained, and must have again. With
+    `only_typed`, a database is asked for no other column.
     """
     source = resolve_name(source)
     if isinstance(source, Database) and schema is None and not (tables or allow or types):
@@ -39,7 +41,7 @@ def connect(
     declared, origin = declared_schema(source, schema)
     stored = isinstance(schema, Schema)
     with open_source(source) as opened, Loader(opened, progress) as loader:
-        assembly = Assembly(opened, loader, types or {}, origin, stored)
+        assembly = Assembly(opened, loader, types or {}, origin, stored, only_typed)
         if declared.tables:
             declared = allowing(check_links(declared, origin), allow)
             declared = narrowed(declared, opened, tables, origin) if tables else declared

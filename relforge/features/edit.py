@@ -28,9 +28,15 @@ def narrow(feature: Feature, names: dict[str, str]) -> Feature:
     return Feature(**feature.model_dump() | described | {"sql": render(query)})
 
 
-def pretty(sql: str | exp.Query) -> str:
+def output_names(feature: Feature) -> list[str]:
+    if feature.kind == "bag":
+        return [feature.name]
+    return list(feature.meanings) if feature.origin == "library" else parse(feature.sql).named_selects
+
+
+def pretty(sql: str | exp.Query, width: int = 110) -> str:
     query = parse(sql) if isinstance(sql, str) else sql
-    return query.sql(dialect="duckdb", pretty=True, comments=False, max_text_width=110)
+    return query.sql(dialect="duckdb", pretty=True, comments=False, max_text_width=width)
 
 
 def _named(value: exp.Expr, name: str) -> exp.Expr:

@@ -31,7 +31,7 @@ SchemaFile = str | Path | Schema | None
 def needed_columns(
     manifest: Manifest, features: Iterable[Feature], with_where: bool, graph: "Plan | None" = None
 ) -> Columns:
-    """What the features, the task's `where` and a graph model read, with the keys and times that decide what they see."""
+    """What the features, the `where` and a graph model read, with the keys and times that decide what they see."""
     schema, rule = manifest.database, manifest.visibility
     needed: Columns = {rule.entity: set()}
     parts = [_read_by(feature, manifest) for feature in features]
@@ -64,8 +64,8 @@ def connect_needed(
     stored = with_reading_settings(manifest.database, needed, schema)
 
     def attempt(columns: Columns) -> Database:
-        types = trained_types(manifest, columns)
-        return connect(source, needed_schema(stored, columns, manifest), types=types, progress=progress)
+        narrowed, types = needed_schema(stored, columns, manifest), trained_types(manifest, columns)
+        return connect(source, narrowed, types=types, progress=progress, only_typed=True)
 
     try:
         return attempt(needed)

@@ -1,7 +1,9 @@
 """Write scored rows to a file as they arrive, and never over something that they were made from."""
 
+import tempfile
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from relforge.database.sources.files import _inert
+from relforge.database.sources.files import write_csv
 from relforge.database.sources.source import find
 from relforge.errors import InputError
 from relforge.runs import records
@@ -57,10 +59,19 @@ def write_batches(frames: Iterator[pd.DataFrame], out: Path) -> int:
     return rows
 
 
+@contextmanager
+def spooled(frames: Iterator[pd.DataFrame]) -> Iterator[tuple[int, Callable[[], Iterator[pd.DataFrame]]]]:
+    """The number of rows, and a way to read them again from disk. No transaction then waits for the scoring."""
+    with tempfile.TemporaryDirectory(prefix="relforge-") as folder:
+        rows = _write_parquet(frames, path := Path(folder, "scored.parquet"))
+        with pq.ParquetFile(path) as file:
+            yield rows, lambda: (file.read_row_group(group).to_pandas() for group in range(file.num_row_groups))
+
+
 def _write_text(frames: Iterator[pd.DataFrame], path: Path, separator: str) -> int:
     rows = 0
     for frame in frames:
-        _inert(frame).to_csv(path, index=False, sep=separator, mode="a", header=not rows)
+        write_csv(frame, path, sep=separator, mode="a", header=not rows)
         rows += len(frame)
     return rows
 

@@ -9,7 +9,8 @@ from relforge.tools.proposals import try_features, validate_features
 
 
 def generator_tools(desk: Desk) -> list[Tool]:
-    settings = desk.bench.settings
+    settings, timeline = desk.bench.settings, desk.bench.timeline
+    has_graph = bool(timeline.relationships) and timeline.engine.database.engine == "duckdb"
     offered = [
         (describe_table, True),
         (query_aggregates, settings.share == "stats"),
@@ -18,6 +19,6 @@ def generator_tools(desk: Desk) -> list[Tool]:
         (validate_features, True),
         (weak_spots, settings.feedback and settings.share != "schema"),
         (unused_tables, settings.feedback),
-        (graph_model, settings.feedback and has_extra() and bool(desk.bench.timeline.relationships)),
+        (graph_model, settings.feedback and has_graph and has_extra()),
     ]
     return [make(desk) for make, is_offered in offered if is_offered]

@@ -20,8 +20,15 @@ class Assembly:
     """`origin` names the schema in messages. A `stored` one comes from a run, and the data takes its spellings."""
 
     def __init__(
-        self, source: Source, loader: Loader, types: Mapping[str, Mapping[str, str]], origin: str, stored: bool
+        self,
+        source: Source,
+        loader: Loader,
+        types: Mapping[str, Mapping[str, str]],
+        origin: str,
+        stored: bool,
+        only_typed: bool = False,
     ) -> None:
+        self._only_typed = only_typed
         self._source, self._loader, self._origin, self._stored = source, loader, origin, stored
         self._types = {fold(table): columns for table, columns in types.items()}
         self._requests: dict[str, Request] = {}
@@ -64,7 +71,8 @@ class Assembly:
         wants |= {fold(column): Want("TIMESTAMP") for column in _clocks(table)}
         named = (*keys, *_clocks(table), *table.known_at, *table.ignore, *table.types) if self._stored else ()
         settings = {key: choice for key in _SETTINGS if (choice := getattr(table, key) or getattr(schema, key))}
-        return Request(wants, (*named, *types), tuple(table.ignore), settings, find_dates)
+        only = tuple(types) if self._only_typed else ()
+        return Request(wants, (*named, *types), tuple(table.ignore), settings, find_dates, only)
 
     def _retype(self, names: Mapping[str, str], wants: Mapping[Column, Want]) -> None:
         changes: dict[str, dict[str, Want]] = {}

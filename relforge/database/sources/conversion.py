@@ -50,6 +50,8 @@ class Request:
     settings: Mapping[str, str] = field(default_factory=dict)
     find_dates: bool = True
     """Whether to look for dates in the text of a Parquet file too, which may cost its use in place."""
+    only: tuple[str, ...] = ()
+    """If given, the other columns need not be read."""
 
 
 class Conversion:

@@ -12,7 +12,7 @@ import pyarrow.csv
 import sqlalchemy as sa
 
 from relforge.database.sources.catalog import Constraint, Relation
-from relforge.database.sources.source import Rows, in_batches
+from relforge.database.sources.source import Rows, among, in_batches
 
 # Small enough that the socket's buffer keeps the server busy while a block is parsed.
 CSV_BLOCK_BYTES = 500_000
@@ -56,11 +56,12 @@ class Dialect:
             for link in sa.inspect(self.connection).get_foreign_keys(relation.name, relation.namespace)
         ]
 
-    def read(self, relation: Relation, place: str) -> Rows:
+    def read(self, relation: Relation, place: str, only: Sequence[str]) -> Rows:
         """Values arrive as text, and the declared types as hints: drivers differ too much to trust with more."""
         columns = sa.inspect(self.connection).get_columns(relation.name, relation.namespace)
-        kinds = {column["name"]: _python_type(column["type"]) for column in columns}
-        table = sa.table(relation.name, *(sa.column(c["name"], c["type"]) for c in columns), schema=relation.namespace)
+        typed = among([(column["name"], column["type"]) for column in columns], only)
+        kinds = {name: _python_type(kind) for name, kind in typed}
+        table = sa.table(relation.name, *(sa.column(*column) for column in typed), schema=relation.namespace)
         result = self.connection.execute(sa.select(table), execution_options={"stream_results": True})
         schema = pa.schema([(name, pa.string()) for name in kinds])
         batches = row_batches(([_text(value) for value in row] for row in result), schema)

@@ -10,7 +10,7 @@ import duckdb
 from relforge.database.engine import working_type
 from relforge.database.schema import Table
 from relforge.database.sources.catalog import Catalog, Constraint, Relation
-from relforge.database.sources.source import BATCH_ROWS, Rows, Source
+from relforge.database.sources.source import BATCH_ROWS, Rows, Source, among
 from relforge.database.sql import quote
 from relforge.errors import InputError, QueryError
 
@@ -37,10 +37,13 @@ class _DuckDB(Catalog):
         super().__init__(name, [Relation(*row) for row in listed], "main")
 
     def read(self, table: str) -> Rows:
+        return self.read_part(table, ())
+
+    def read_part(self, table: str, only: Sequence[str]) -> Rows:
         relation = self.relations[table]
         name = f"{quote(relation.namespace or 'main')}.{quote(relation.name)}"
         columns, hints = [], {}
-        for column, stored, *_ in self._connection.execute(f"DESCRIBE {name}").fetchall():
+        for column, stored, *_ in among(self._connection.execute(f"DESCRIBE {name}").fetchall(), only):
             kind = working_type(stored)
             if stored in ("UBIGINT", "HUGEINT", "UHUGEINT") or (kind == "DOUBLE" and stored.endswith(",0)")):
                 kind, hints[column] = "VARCHAR", "BIGINT"

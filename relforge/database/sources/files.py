@@ -4,6 +4,7 @@ import re
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -52,12 +53,17 @@ def write_table(frame: pd.DataFrame, path: str | Path) -> None:
             if suffix == ".parquet":
                 frame.to_parquet(partial, index=False)
             else:
-                _inert(frame).to_csv(partial, index=False, sep="\t" if suffix == ".tsv" else ",")
+                write_csv(frame, partial, sep="\t" if suffix == ".tsv" else ",")
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or error}. Choose another place.") from None
+
+
+def write_csv(frame: pd.DataFrame, path: Path, **options: Any) -> None:
+    """No cell is a formula. With RFC 4180's line ends, a carriage return in a cell is quoted and starts no row."""
+    _inert(frame).to_csv(path, index=False, lineterminator="\r\n", **options)
 
 
 def _inert(frame: pd.DataFrame) -> pd.DataFrame:

@@ -91,7 +91,7 @@ class Loader:
             self._connection.execute(f"SET temp_directory = {literal(cache.new_file().with_suffix('.spill'))}")
 
     def _convert(self, table: str, request: Request) -> tuple[Path, dict]:
-        rows, file = self._stage(table)
+        rows, file = self._stage(table, request.only)
         self._allow_spill(file)
         self._connection.execute(f"CREATE OR REPLACE VIEW incoming AS FROM {_scan(file)}")
         conversion = Conversion(self._connection, rows, request)
@@ -105,9 +105,9 @@ class Loader:
             )
         return file, remarks
 
-    def _stage(self, table: str) -> tuple[Rows, Path]:
+    def _stage(self, table: str, only: tuple[str, ...]) -> tuple[Rows, Path]:
         if table not in self._staged:
-            rows = self._source.read(table)
+            rows = self._source.read_part(table, only)
             if isinstance(rows.data, Path):
                 check_columns(pq.read_schema(rows.data).names, rows.place)
                 file = rows.data

@@ -1,11 +1,11 @@
 """MariaDB and MySQL. The server writes each row as one CSV line, which spares the driver most of its work."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from relforge.database.sources.catalog import Relation
 from relforge.database.sources.dialect import Dialect, arrow_schema, csv_batches
-from relforge.database.sources.source import Rows
+from relforge.database.sources.source import Rows, among
 from relforge.errors import InputError
 
 _TEXT = """CONCAT('"', REPLACE(CONVERT({0} USING utf8mb4), '"', '""'), '"')"""
@@ -36,9 +36,9 @@ class MySQL(Dialect):
         )
         return [Relation(*row) for row in listed]
 
-    def read(self, relation: Relation, place: str) -> Rows:
+    def read(self, relation: Relation, place: str, only: Sequence[str]) -> Rows:
         kinds, fields, hints = {}, [], {}
-        for name, full, *_ in self.run(f"SHOW COLUMNS FROM {_quote(relation.name)}"):
+        for name, full, *_ in among(self.run(f"SHOW COLUMNS FROM {_quote(relation.name)}"), only):
             declared = full.replace("(", " ").split()[0]
             kind, select = _SELECTS.get(declared, ("VARCHAR", _TEXT))
             if full in ("tinyint(1)", "bit(1)"):

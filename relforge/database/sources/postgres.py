@@ -1,11 +1,11 @@
 """PostgreSQL, read with COPY."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from relforge.database.sources.catalog import Constraint, Relation
 from relforge.database.sources.dialect import Dialect, arrow_schema, csv_batches
-from relforge.database.sources.source import Rows
+from relforge.database.sources.source import Rows, among
 from relforge.database.sql import quote
 
 _RELATIONS = """
@@ -57,10 +57,10 @@ class Postgres(Dialect):
         # Reflection confuses parents of one name in two namespaces.
         return [Constraint(*row) for row in self.run(_FOREIGN_KEYS, _name(relation))]
 
-    def read(self, relation: Relation, place: str) -> Rows:
+    def read(self, relation: Relation, place: str, only: Sequence[str]) -> Rows:
         driver: Any = self.connection.connection.driver_connection
         name = _name(relation)
-        described = driver.execute(f"SELECT * FROM {name} LIMIT 0").description
+        described = among(driver.execute(f"SELECT * FROM {name} LIMIT 0").description, only)
         query = "SELECT oid, typname, typcategory FROM pg_type WHERE oid = ANY(%s)"
         types = {oid: rest for oid, *rest in self.run(query, [column.type_code for column in described])}
         kinds, selects, hints, untyped = {}, [], {}, set()

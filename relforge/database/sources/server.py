@@ -120,8 +120,11 @@ class _Server(Catalog):
             raise QueryError(" ".join(str(error.orig).split())[:300]) from None
 
     def read(self, table: str) -> Rows:
+        return self.read_part(table, ())
+
+    def read_part(self, table: str, only: Sequence[str]) -> Rows:
         self.reading = table
-        return self._dialect.read(self.relations[table], f"Table {table!r}")
+        return self._dialect.read(self.relations[table], f"Table {table!r}", only)
 
     def constraints(self, tables: Sequence[str]) -> tuple[dict[str, Table], list[str]]:
         with warnings.catch_warnings(action="ignore", category=SAWarning):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
@@ -18,6 +18,7 @@ MAX_COLUMNS = 4_096
 MAX_CELL = 50_000_000
 BATCH_BYTES = 16_000_000
 BATCH_ROWS = 16_384
+Described = TypeVar("Described", bound=Sequence[Any])
 
 
 @dataclass
@@ -50,6 +51,10 @@ class Source(ABC):
     @abstractmethod
     def read(self, table: str) -> Rows: ...
 
+    def read_part(self, table: str, only: Sequence[str]) -> Rows:
+        """At least the columns `only`, as far as they exist. A database leaves the others unread."""
+        return self.read(table)
+
     def constraints(self, tables: Sequence[str]) -> tuple[dict[str, Table], list[str]]:
         """The keys and times that the source declares among `tables`, and notices about those that cannot be used."""
         return {table: Table() for table in tables}, []
@@ -74,6 +79,12 @@ def require(name: str, known: Iterable[str], complaint: str) -> str:
     if (found := find(name, known)) is None:
         raise InputError(f"{complaint} {name!r}. {suggest(name, known)}")
     return found
+
+
+def among(columns: Sequence[Described], only: Sequence[str]) -> Sequence[Described]:
+    """The descriptions, each starting with its column's name, of the columns `only`; or all, if that leaves none."""
+    wanted = set(map(fold, only))
+    return [column for column in columns if fold(column[0]) in wanted] or columns
 
 
 def check_columns(names: Sequence[str], place: str) -> None:

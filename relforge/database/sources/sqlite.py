@@ -1,10 +1,11 @@
 """SQLite, where a column's declared type binds none of its values."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from relforge.database.sources.catalog import Relation
 from relforge.database.sources.dialect import Dialect, arrow_schema, row_batches
-from relforge.database.sources.source import Rows
+from relforge.database.sources.source import Rows, among
 from relforge.database.sql import quote
 
 _HINTS = {"BOOL": "BOOLEAN", "DATE": "TIMESTAMP", "TIMESTAMP": "TIMESTAMP"}
@@ -15,15 +16,16 @@ class SQLite(Dialect):
     def begin(self) -> None:
         self.run("BEGIN")
 
-    def read(self, relation: Relation, place: str) -> Rows:
+    def read(self, relation: Relation, place: str, only: Sequence[str]) -> Rows:
         table = quote(relation.name)
         columns = self.run("SELECT name, upper(type) FROM pragma_table_xinfo(?) WHERE hidden <> 1", relation.name)
-        classes = ", ".join(f"group_concat(DISTINCT typeof({quote(name)}))" for name, _ in columns)
-        total, *found = self.run(f"SELECT count(*), {classes} FROM {table}")[0]
         # The shell's .import makes every column TEXT and declares no key.
         imported = all(declared in ("TEXT", "") for _, declared in columns) and not self.run(
             "SELECT 1 FROM pragma_table_info(?) WHERE pk", relation.name
         )
+        columns = among(columns, only)
+        classes = ", ".join(f"group_concat(DISTINCT typeof({quote(name)}))" for name, _ in columns)
+        total, *found = self.run(f"SELECT count(*), {classes} FROM {table}")[0]
         kinds, selects, hints, untyped = {}, [], {}, set()
         for (name, declared), listed in zip(columns, found, strict=True):
             held, value = set((listed or "null").split(",")) - {"null"}, quote(name)

@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from relforge.charts import Axis, Series, plot
+from relforge.charts.axis import short
 from relforge.charts.svg import COLOURS, MUTED
 from relforge.runs.explain import in_words
 from relforge.runs.report.scores import METRICS, number
+from relforge.runs.summary import Group
 
 if TYPE_CHECKING:
     from relforge.runs.run import Run
@@ -46,7 +48,7 @@ def effect(run: "Run", name: str) -> str:
     """Predictions and outcomes in groups of one feature's values. For classes, the predictions of the commonest."""
     groups = run.summary.effects[name]
     places = np.arange(len(groups), dtype=float)
-    ticks = {float(i): group.name if group.middle is None else in_words(group.middle) for i, group in enumerate(groups)}
+    ticks = {float(i): _tick(group) for i, group in enumerate(groups)}
     tips = [f"{group.name}: {group.rows:,} rows" for group in groups]
     predicted = np.array([group.predicted for group in groups])
     # Only neighbouring numbers are joined by a line.
@@ -60,7 +62,13 @@ def effect(run: "Run", name: str) -> str:
         series.append(Series(label, places, values, "points", tips, colour))
     is_class = run.result.type != "regression"
     x = Axis(limits=(-0.5, len(groups) - 0.5), ticks=ticks)
-    return plot(f"Effect of {name}", series, x, Axis(percent=is_class), width=380, height=140)
+    return plot(f"Effect of {name}", series, x, Axis(percent=is_class), width=420, height=150)
+
+
+def _tick(group: Group) -> str:
+    if group.middle is None:
+        return "NULL" if group.name == "missing" else group.name
+    return f"{group.middle:.2g}" if abs(group.middle) < 1 else short(float(f"{group.middle:.3g}"))
 
 
 def _names(run: "Run") -> list[str]:

@@ -25,7 +25,7 @@ class Reading:
         # The outputs of a library query stand alone. In one that someone wrote, they may refer to each other.
         if feature.origin == "library" and feature.kind == "values":
             query.set("expressions", [verbatim(_OUTPUT)])
-        self._frame = pretty(query)
+        self._frame = pretty(query, width=64)
 
     def sql(self, column: str) -> str:
         if _OUTPUT not in self._frame:

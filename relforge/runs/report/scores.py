@@ -63,7 +63,7 @@ def verdict(run: "Run") -> str:
     if abs(gain) <= 1.96 * error:
         return f"On these test rows, its difference from {baseline} is within chance."
     change = "better" if gain > 0 else "worse"
-    return f"That is {number(abs(gain))} ± {number(1.96 * error)} {change} than {baseline}."
+    return f"That is {number(abs(gain))}\xa0±\xa0{number(1.96 * error)} {change} than {baseline}."
 
 
 def _mark(scale: Scale, score: float | None, interval: list[float], colour: str) -> str:
