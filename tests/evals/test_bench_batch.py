@@ -70,7 +70,8 @@ def test_methods_get_no_test_labels_and_must_answer_every_row(club, tmp_path):
     assert short.status == "failed" and "(35,)" in short.error
 
 
-def test_results_of_other_data_or_settings_are_never_mixed_in(tmp_path):
+def test_results_of_other_data_or_settings_are_never_mixed_in(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "unused")
     task, out = write_club(tmp_path / "club"), tmp_path / "out"
     run_here([task], [f"{OWN}:Guess"], out)
 
@@ -134,6 +135,7 @@ def test_a_bad_method_is_refused_before_anything_runs(club, tmp_path, capsys, me
     ("options", "message"),
     [
         (["--methods", "featllm", "--llm", "openai:any"], "--share rows"),
+        (["--methods", "paper", "--llm", "other:any"], "Cannot use the model"),
         (["--methods", "lightgbm", "--split", "split_7"], "no split column"),
         (["--methods", "paper", "--llm", "openai:any", "--replay", "absent"], "no batch to replay"),
     ],

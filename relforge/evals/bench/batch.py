@@ -12,6 +12,7 @@ from relforge.evals.bench.cases import Case
 from relforge.evals.bench.job import RUN, Job
 from relforge.evals.bench.methods import make_method, method_settings
 from relforge.evals.bench.outcomes import JOBS, Outcome, read_outcomes
+from relforge.llm.provider import Provider
 from relforge.settings import Settings
 
 # These bound a job's cost or say where its replies come from, which each outcome states for itself.
@@ -31,6 +32,7 @@ def plan(cases: Sequence[Case], specs: Sequence[str], seeds: int, settings: Sett
         raise InputError("A replay needs the model that was recorded. Name it with --llm.")
     if settings.replay and settings.replay.resolve() == results.resolve():
         raise InputError(f"A replay cannot write into {results}, which it reads. Choose another --out.")
+    imports = {spec: method.imports + _provider_imports(chosen[spec]) for spec, method in methods.items()}
     prints, jobs = {case.name: case.fingerprint() for case in cases}, []
     places = range(max(len(case.splits) for case in cases))
     for seed, place, case, spec in product(range(seeds), places, cases, methods):
@@ -50,8 +52,18 @@ def plan(cases: Sequence[Case], specs: Sequence[str], seeds: int, settings: Sett
         )
         replay = outcome.folder(own.replay) / RUN if own.replay and own.llm else None
         own = own.model_copy(update={"seed": seed, "replay": replay})
-        jobs.append(Job(case=case, settings=own, results=results, outcome=outcome, imports=methods[spec].imports))
+        jobs.append(Job(case=case, settings=own, results=results, outcome=outcome, imports=imports[spec]))
     return jobs
+
+
+def _provider_imports(settings: Settings) -> tuple[str, ...]:
+    """The libraries of the models in use. A wrong name or a missing key is refused here, not by every job."""
+    providers = [Provider(name, 1, None) for name in [settings.llm, *settings.role_llms.values()] if name]
+    if settings.replay:
+        return ()
+    for provider in providers:
+        provider.require_settings()
+    return tuple(sorted({f"langchain_{provider.vendor}" for provider in providers}))
 
 
 def unfinished(jobs: Sequence[Job], results: Path) -> list[Job]:
