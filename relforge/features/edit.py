@@ -1,5 +1,7 @@
 """Changes to a stored query that keep its values."""
 
+from typing import Any
+
 from sqlglot import exp
 
 from relforge.features.feature import Feature
@@ -8,7 +10,7 @@ from relforge.features.rewrite import parse, render
 
 def narrow(feature: Feature, names: dict[str, str]) -> Feature:
     """The feature with only the columns in `names`, renamed as that says."""
-    described = {
+    described: dict[str, Any] = {
         "meanings": {new: feature.meanings[old] for old, new in names.items() if old in feature.meanings},
         "subjects": {new: feature.subjects[old] for old, new in names.items() if old in feature.subjects},
     }

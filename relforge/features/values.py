@@ -1,6 +1,7 @@
 """A feature's values for a set of task rows: numbers, categories or a bag."""
 
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -25,7 +26,7 @@ class Bag:
     def __len__(self) -> int:
         return int(self.amounts.shape[0])
 
-    def __getitem__(self, rows: np.ndarray) -> "Bag":
+    def __getitem__(self, rows: np.ndarray | slice) -> "Bag":
         return Bag(self.items, self.amounts[rows])
 
     def select(self, items: list[str]) -> sparse.csr_array:
@@ -36,7 +37,7 @@ class Bag:
         return self.amounts @ sparse.csr_array((np.ones(len(found), np.float32), (source[found], found)), shape=shape)
 
 
-Column = np.ndarray | pd.Categorical | Bag
+Column: TypeAlias = np.ndarray | pd.Categorical | Bag
 Values = dict[str, Column]
 
 
@@ -56,6 +57,19 @@ def to_values(feature: Feature, result: pa.Table, size: int) -> Values:
             "The query returns several rows for one entity. Aggregate them, or add ORDER BY and LIMIT 1."
         )
     return {name: _column(name, result.column(i), rows, size) for i, name in enumerate(result.column_names) if i}
+
+
+def part(column: Column, rows: slice) -> Column:
+    """The values that these rows would have had if they had been computed alone."""
+    values = column[rows]
+    if isinstance(values, Bag):
+        used = np.unique(values.amounts.indices)
+        return Bag(values.items[used], values.amounts[:, used])
+    if isinstance(values, pd.Categorical):
+        is_used = np.bincount(values.codes + 1, minlength=len(values.categories) + 1)[1:] > 0
+        codes = np.append(np.cumsum(is_used) - 1, -1)[values.codes]
+        return pd.Categorical.from_codes(codes, values.categories[is_used], validate=False)
+    return values
 
 
 def varies(column: Column) -> bool:

@@ -14,6 +14,26 @@ LEAST_ROWS = 30
 class Fold:
     train: np.ndarray
     holdout: np.ndarray
+    shift: float = 0
+    """What to add to log-odds that were learnt from `train`, where it has too few of one class."""
+
+
+def thin(rows: np.ndarray, size: int, random: np.random.Generator) -> np.ndarray:
+    return np.sort(random.permutation(rows)[:size])
+
+
+def thin_common_class(
+    rows: np.ndarray, labels: np.ndarray, size: int, random: np.random.Generator
+) -> tuple[np.ndarray, float]:
+    """At most `size` rows of a binary task, and their `Fold.shift`. The rare class tells most, so it is spared."""
+    classes = [rows[labels[rows] == value] for value in (0, 1)]
+    rare, common = sorted(classes, key=len)
+    spared = min(len(rare), max(size // 3, size * len(rare) // len(rows)))
+    if len(rows) <= size or not spared:
+        return thin(rows, size, random), 0
+    shift = float(np.log((size - spared) / len(common) * len(rare) / spared))
+    kept = np.sort(np.r_[thin(rare, spared, random), thin(common, size - spared, random)])
+    return kept, shift if rare is classes[1] else -shift
 
 
 def forward_folds(rows: np.ndarray, cutoffs: np.ndarray, horizon: timedelta | None) -> list[Fold]:

@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 
 from relforge.features.rows import SNAPSHOT
-from relforge.ml.folds import Fold, forward_folds, random_folds
+from relforge.ml.folds import Fold, forward_folds, random_folds, thin, thin_common_class
 from relforge.ml.target import Target
 from relforge.tasks.examples import CUTOFF, Examples
 
 COMPUTED_ROWS = 250_000
 FITTED_ROWS = 25_000
+ENOUGH_ROWS = 20_000
 VALIDATION_SHARE = 0.25
 STALE_COPIES = 3
 YEAR = timedelta(days=365.2425)
@@ -54,16 +55,25 @@ class Study:
         if not folds:
             entities = sample.groupby([c for c in sample if c not in (CUTOFF, SNAPSHOT)]).ngroup().to_numpy()
             folds = random_folds(validation.train, entities, labels[chosen], seed)
-        if len(validation.train) > fitted:
-            folds = [Fold(_thin(fold.train, fitted, random), _thin(fold.holdout, fitted // 2, random)) for fold in folds]
-            validation = Fold(_thin(validation.train, fitted, random), _thin(validation.holdout, fitted, random))
+        training, sampled = validation.train, labels[chosen]
+
+        def thinned(fold: Fold, holdout: int) -> Fold:
+            if examples.type != "binary":
+                return Fold(thin(fold.train, fitted, random), thin(fold.holdout, holdout, random))
+            rare = min(np.bincount(sampled[fold.train], minlength=2))
+            train, shift = thin_common_class(fold.train, sampled, min(fitted, max(fitted // 2, 5 * rare)), random)
+            return Fold(train, thin(fold.holdout, holdout, random), shift)
+
+        if len(training) > fitted:
+            folds, validation = [thinned(fold, fitted // 2) for fold in folds], thinned(validation, fitted)
         target = Target(type=examples.type, metric=examples.metric, classes=len(examples.classes))
         others = random.permutation(np.flatnonzero(~chosen))  # so that any first part of them is a fair sample
-        return cls(target, sample, labels[chosen], folds, validation, np.flatnonzero(~is_val[chosen]), rows.iloc[others], labels[others])
+        return cls(target, sample, sampled, folds, validation, training, rows.iloc[others], labels[others])
 
-
-def _thin(rows: np.ndarray, size: int, random: np.random.Generator) -> np.ndarray:
-    return np.sort(random.permutation(rows)[:size])
+    @property
+    def final_folds(self) -> list[Fold]:
+        """Those that choose the final model, ending in `validation`. With many rows, two say enough."""
+        return [*self.folds[: 1 if len(self.training) > ENOUGH_ROWS else None], self.validation]
 
 
 def _as_stale_as_test(

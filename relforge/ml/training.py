@@ -11,16 +11,18 @@ from threadpoolctl import threadpool_limits
 from relforge.ml import metrics
 from relforge.ml.blend import Blend, fit_blend
 from relforge.ml.encoding import Code
-from relforge.ml.folds import Fold
+from relforge.ml.folds import Fold, thin_common_class
 from relforge.ml.learners import LEARNERS, Learner, Recipe
 from relforge.ml.model import Model, ModelCard
 from relforge.ml.target import Target
 from relforge.ml.validation import CORES, Evaluation, Validator, threads_each
 
-SIZES = (256, 128, 64, 32, 16, 8, 4)
-FREE = 0.001
+SIZES = (160, 64, 24, 8)
+FREE = 0.002
 """A shorter list costs nothing if its loss is within this share of the best."""
 MANY_ROWS = 20_000
+# The final fit of a binary task reads this many rows for each of the rare class, or this many in all.
+ROWS_A_RARE_ROW, LEAST_THINNED = 12, 50_000
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ def single(validator: Validator, fold: Fold, names: list[str], recipe: Recipe) -
 
 
 def prune(validator: Validator, folds: list[Fold], ranking: Evaluation, seed: int, deadline: float) -> Evaluation:
-    """Halve the list while that costs nothing. `ranking` has the importance for each fold."""
+    """Cut the list while that costs nothing. `ranking` has the importance for each fold."""
     recipe, available = Recipe(variant="quick", seed=seed), max(map(len, ranking.best(SIZES[0])))
     best = chosen = validator.evaluate(recipe, folds, ranking.best(SIZES[0]), deadline)
     for size in (size for size in SIZES if size < 0.8 * available):
@@ -103,13 +105,22 @@ def refit(plan: Design, codes: list[Code], x: np.ndarray, labels: np.ndarray, de
     if not codes:
         blend = blend.model_copy(update={"weights": {}, "bias": np.atleast_1d(target.constant(labels)).tolist()})
         return Model(ModelCard(target=target, codes=[], recipes=[], blend=blend), [])
+    growth = len(labels) / plan.trained_on
+    if target.type == "binary":
+        size = max(LEAST_THINNED, ROWS_A_RARE_ROW * min(np.bincount(labels, minlength=2)))
+        if size < len(labels):
+            rows, shift = thin_common_class(
+                np.arange(len(labels)), labels, size, np.random.default_rng(recipes[0].seed)
+            )
+            x, labels, growth = x[rows], labels[rows], size / plan.trained_on
+            blend = blend.model_copy(update={"bias": [blend.bias[0] + shift * sum(blend.weights.values())]})
     threads, waves = threads_each(len(recipes), len(labels)), -(-len(recipes) // CORES)
     learners = [LEARNERS[recipe.learner](recipe, target, codes, threads) for recipe in recipes]
 
     def fit(position: int, learner: Learner) -> None:
         steps = plan.steps[learner.recipe]
         if learner.recipe.learner != "linear":
-            steps = round(steps * (len(labels) / plan.trained_on) ** 0.3)  # more rows bear more trees
+            steps = round(steps * growth**0.3)  # more rows bear more trees
         stop = time.monotonic() + (deadline - time.monotonic()) / (waves - position // CORES)
         for _ in islice(learner.steps(x, labels, x[:0]), max(1, steps)):
             if time.monotonic() > stop:

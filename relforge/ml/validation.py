@@ -131,7 +131,7 @@ class Validator:
         labels = self.labels[fold.train]
         if learner.codes and labels.min() < labels.max():
             x, holdout = (matrix(learner.codes, self.columns, rows) for rows in (fold.train, fold.holdout))
-            yield from learner.steps(x, labels, holdout)
+            yield from (raw + fold.shift for raw in learner.steps(x, labels, holdout))
         else:
             constant = self.target.constant(labels)
             yield np.broadcast_to(constant, (len(fold.holdout), *constant.shape))

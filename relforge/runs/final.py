@@ -10,10 +10,10 @@ import pandas as pd
 
 from relforge.engines import open_computer, open_worker
 from relforge.features.compute import require
-from relforge.features.edit import narrow
+from relforge.features.edit import narrow, output_names
 from relforge.features.feature import LABELS, Feature
 from relforge.features.library.drafting import slug
-from relforge.features.values import Column
+from relforge.features.values import Column, Values
 from relforge.ml import training
 from relforge.ml.encoding import Code, matrix
 from relforge.ml.learners import Recipe
@@ -24,7 +24,7 @@ from relforge.tools.workbench import WORKER_GB, Steps, Workbench
 
 # The shares of a time budget by which each stage ends.
 PRUNING_ENDS, DESIGN_ENDS, COMPUTING_ENDS, FITTING_ENDS = 0.58, 0.68, 0.78, 0.9
-ROWS_AT_ONCE = 250_000
+LEAST_ROWS_AT_ONCE = 50_000
 SAMPLE_ROWS = 2000
 MATRIX_MEMORY_SHARE = 0.15
 
@@ -55,13 +55,20 @@ def fit_final(
     public = [code.model_copy(update={"name": names[code.name]}) for code in codes]
     others = study.other_rows.iloc[: _affordable_rows(bench, steps, codes, len(test_rows))]
     labels = np.concatenate([study.labels, study.other_labels[: len(others)]])
-    known, remaining = None, [others, test_rows]
-    if any(LABELS in feature.sql for feature in kept.queries):
-        # Features now read the validation labels too, so every row's values change.
+    known, searched, tested = None, bench.validator.columns, bench.test_columns
+    if labelled := {feature.id for step in steps for feature in step if LABELS in feature.sql}.intersection(
+        code.name.partition(":")[0] for code in codes
+    ):
+        # These features now read the validation labels too, so every row's values change.
         known = bench.training_labels(pd.concat([study.rows, others]), labels)
-        remaining.insert(0, study.rows)
-    reused = [] if known is not None else [matrix(codes, bench.validator.columns, np.arange(len(study.rows)))]
-    x = _extend(bench, reused, kept.queries, public, remaining, known)
+        searched, tested = (
+            {n: c for n, c in at.items() if n.partition(":")[0] not in labelled} for at in (searched, tested)
+        )
+    x, done = np.empty((len(labels) + len(test_rows), sum(code.width for code in codes)), np.float32), 0
+    for rows, computed in ((study.rows, searched), (others, {}), (test_rows, tested)):
+        ready = {names[code.name]: computed[code.name] for code in codes if code.name in computed}
+        _fill(x[done : done + len(rows)], bench, kept.queries, public, rows, ready, known)
+        done += len(rows)
     model = training.refit(plan, public, x[: len(labels)], labels, bench.budget.at(FITTING_ENDS))
     sample = np.unique(np.linspace(0, len(labels) - 1, SAMPLE_ROWS).astype(int))
     return Final(kept, plan, model, known, x[len(labels) :], x[sample])
@@ -69,9 +76,9 @@ def fit_final(
 
 def _design(bench: Workbench, steps: Steps) -> Design:
     study, seed, searched = bench.study, bench.settings.seed, bench.evaluate(steps)
-    folds = [*study.folds, study.validation]
+    folds = study.final_folds
     # The validation fold ranks columns by what the other folds found, all of which lie in its training rows.
-    ranking = replace(searched, importance=[*searched.importance, searched.shares])
+    ranking = replace(searched, importance=[*searched.importance[: len(folds) - 1], searched.shares])
     pruned = training.prune(bench.validator, folds, ranking, seed, bench.budget.at(PRUNING_ENDS))
     recipes = training.recipes_for(study.target, study.labels, seed)
     return training.design(bench.validator, folds, pruned, recipes, bench.budget.at(DESIGN_ENDS))
@@ -80,7 +87,7 @@ def _design(bench: Workbench, steps: Steps) -> Design:
 def _whole_design(bench: Workbench, steps: Steps) -> Design:
     """A blend of learners that read every column."""
     study, deadline = bench.study, bench.budget.at(DESIGN_ENDS)
-    folds, names = [*study.folds, study.validation], bench.columns([feature for step in steps for feature in step])
+    folds, names = study.final_folds, bench.columns([feature for step in steps for feature in step])
     whole = bench.validator.evaluate(bench.recipe, folds, [names] * len(folds), deadline)
     recipes = training.recipes_for(study.target, study.labels, bench.settings.seed)
     return training.design(bench.validator, folds, whole, recipes, deadline)
@@ -119,27 +126,29 @@ def _affordable_rows(bench: Workbench, steps: Steps, codes: list[Code], test_row
     return int(np.clip(rows - test_rows, 0, len(bench.study.other_rows)))
 
 
-def _extend(
+def _fill(
+    x: np.ndarray,
     bench: Workbench,
-    matrices: list[np.ndarray],
     queries: list[Feature],
     codes: list[Code],
-    frames: list[pd.DataFrame],
+    rows: pd.DataFrame,
+    ready: Values,
     labels: pd.DataFrame | None,
-) -> np.ndarray:
-    """`matrices`, followed by the encoded features of the rows in `frames`."""
-    rows, done = pd.concat(frames, ignore_index=True), sum(map(len, matrices))
-    x = np.empty((done + len(rows), sum(code.width for code in codes)), np.float32)
-    x[:done] = np.concatenate([x[:0], *matrices])
-    # Rows of one entity go together, so that each batch reads its own part of the events.
-    order = rows.sort_values(bench.timeline.entity_key, kind="stable").index.to_numpy()
-    for part in np.array_split(order, len(rows) // ROWS_AT_ONCE + 1) if codes else ():
-        began = time.monotonic()
-        columns = _compute(bench, queries, rows.iloc[part], labels)
-        bench.feature_seconds += time.monotonic() - began
-        bench.feature_values += len(part) * len(codes)
-        x[done + part] = matrix(codes, columns, np.arange(len(part)))
-    return x
+) -> None:
+    """Encode the features of `rows` into `x`, computing those that are not `ready`."""
+    missing = [query for query in queries if not set(output_names(query)) <= set(ready)]
+    order = np.arange(len(rows))
+    if missing:  # rows of one entity go together, so that each batch reads its own part of the events
+        order = rows.reset_index(drop=True).sort_values(bench.timeline.entity_key, kind="stable").index.to_numpy()
+    at_once = max(len(bench.study.rows), LEAST_ROWS_AT_ONCE)
+    for batch in np.array_split(order, -(-len(rows) // at_once)) if codes and len(rows) else ():
+        columns = {name: column[batch] for name, column in ready.items()}
+        if missing:
+            began = time.monotonic()
+            columns |= _compute(bench, missing, rows.iloc[batch], labels)
+            bench.feature_seconds += time.monotonic() - began
+            bench.feature_values += len(batch) * (len(codes) - len(ready)) * (rows is not bench.study.rows)
+        x[batch] = matrix(codes, columns, np.arange(len(batch)))
 
 
 def _compute(

@@ -11,15 +11,17 @@ import pandas as pd
 from relforge.budget import Budget
 from relforge.database.profile import profile
 from relforge.database.visibility import Timeline
+from relforge.engines import open_computer, open_worker
 from relforge.errors import QueryError, QueryRefused
 from relforge.features import guard
 from relforge.features.compute import Computer, Outcome
+from relforge.features.export.compiler import Compiler
+from relforge.features.export.dialects import DIALECTS
 from relforge.features.feature import Feature
 from relforge.features.library.catalog import Catalog
 from relforge.features.library.library import Library, Payoff
 from relforge.features.rows import SNAPSHOT
-from relforge.features.values import fingerprint, varies
-from relforge.features.worker import Worker
+from relforge.features.values import Column, Values, fingerprint, part, varies
 from relforge.ml.learners import Recipe
 from relforge.ml.study import COMPUTED_ROWS, FITTED_ROWS, Study
 from relforge.ml.validation import Evaluation, Validator
@@ -56,6 +58,10 @@ class Workbench:
         seconds, gigabytes = settings.time_budget or np.inf, settings.memory_limit or np.inf
         computed = int(min(COMPUTED_ROWS, ROWS_A_SECOND * seconds + 1000, ROWS_A_GIGABYTE * gigabytes))
         self.study = study = Study.of(examples, settings.seed, computed, min(FITTED_ROWS, computed // 4 + 1000))
+        test_rows = examples.rows[examples.split == "test"]
+        self._along = test_rows.iloc[: len(test_rows) * (len(test_rows) <= len(study.rows))]
+        self.test_columns: dict[str, Column] = {}
+        """The library's values for the test rows. They ride along in its scans, for the final model alone to read."""
         self.profiles = profile(timeline, self.as_of)
         cutoffs = (
             len(study.rows[[c for c in (CUTOFF, SNAPSHOT) if c in study.rows]].drop_duplicates())
@@ -78,22 +84,23 @@ class Workbench:
         is_paper = settings.preset == "paper"
         self.folds = [study.validation] if is_paper else study.folds
         self.recipe = Recipe(variant="paper" if is_paper else "quick", seed=settings.seed)
-        self.worker = Worker(
+        self.worker = open_worker(
             timeline, study.rows, settings.query_timeout, min(WORKER_GB, settings.memory_limit or np.inf)
         )
         self.feature_seconds = 0.0
         self.feature_values = 0
         self._outcomes: dict[str, Outcome] = {}
         self._fingerprints: dict[str, bytes] = {}
+        self._distinct: set[bytes] = set()
         self._evaluations: dict[tuple[tuple[str, ...], ...], Evaluation] = {}
         self._lock = threading.RLock()
 
     @cached_property
     def computer(self) -> Computer:
         training = self.study.training
-        return Computer(
+        return open_computer(
             self.timeline,
-            self.study.rows,
+            pd.concat([self.study.rows, self._along], ignore_index=True),
             self.training_labels(self.study.rows.iloc[training], self.study.labels[training]),
         )
 
@@ -107,16 +114,16 @@ class Workbench:
         """Values for the search rows, or an error, by feature id. Only the library's SQL is trusted."""
         with self._lock:
             began, new = time.monotonic(), {f.id: f for f in features if f.id not in self._outcomes}
+            self._outcomes |= {key: refusal for key, f in new.items() if (refusal := self._unexportable(f))}
+            new = {key: feature for key, feature in new.items() if key not in self._outcomes}
             outcomes = (
                 self.computer.compute([f for f in new.values() if f.origin == "library"], deadline) if new else {}
             )
             for feature in (f for f in new.values() if f.origin != "library" and time.monotonic() < deadline):
                 outcomes[feature.id] = self.refusal(feature) or self.worker.compute(feature, deadline)
             self.feature_seconds += time.monotonic() - began
-            distinct = len(set(self._fingerprints.values()))
             for key, outcome in outcomes.items():
-                self._register(new[key], outcome)
-            self.feature_values += len(self.study.rows) * (len(set(self._fingerprints.values())) - distinct)
+                self._outcomes[key] = outcome if isinstance(outcome, QueryError) else self._register(new[key], outcome)
             late = QueryRefused("The time budget ended before it was computed.")
             return {feature.id: self._outcomes.get(feature.id, late) for feature in features}
 
@@ -126,6 +133,17 @@ class Workbench:
         except QueryRefused as refusal:
             return refusal
         return None
+
+    def _unexportable(self, feature: Feature) -> QueryRefused | None:
+        if not self.settings.target_dialect:
+            return None
+        return (self.refusal(feature) if feature.origin != "library" else None) or self._compiler.refusal(feature)
+
+    @cached_property
+    def _compiler(self) -> Compiler:
+        timeline, dialect = self.timeline, DIALECTS[str(self.settings.target_dialect)]
+        labels = self.training_labels(self.study.rows, self.study.labels)
+        return Compiler(timeline.schema, timeline.engine.types, timeline.visibility, dialect, labels)
 
     def columns(self, features: Sequence[Feature]) -> list[str]:
         """The ids of the features' columns, without those that are constant or repeat an earlier one."""
@@ -173,10 +191,19 @@ class Workbench:
 
     def close(self) -> None:
         self.worker.close()
+        if self.settings.target_dialect:
+            self._compiler.engine.close()
 
-    def _register(self, feature: Feature, outcome: Outcome) -> None:
-        self._outcomes[feature.id] = outcome
-        for column, values in {} if isinstance(outcome, QueryError) else outcome.items():
-            if varies(values):
-                self.validator.columns[column_id(feature, column)] = values
-                self._fingerprints[column_id(feature, column)] = fingerprint(values)
+    def _register(self, feature: Feature, computed: Values) -> Values:
+        """Offer the columns that vary to the validator, and return all of them for the search rows."""
+        searched, size = {}, len(self.study.rows)
+        for column, values in computed.items():
+            name, searched[column] = column_id(feature, column), part(values, slice(size))
+            if len(values) > size:
+                self.test_columns[name] = part(values, slice(size, None))
+            if varies(searched[column]):
+                self.validator.columns[name] = searched[column]
+                self._fingerprints[name] = fingerprint(searched[column])
+                self.feature_values += len(values) * (self._fingerprints[name] not in self._distinct)
+                self._distinct.add(self._fingerprints[name])
+        return searched

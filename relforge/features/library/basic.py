@@ -56,23 +56,23 @@ def calendar(catalog: Catalog) -> list[Feature]:
 
 def aggregates(events: Events, window: timedelta | None, statistics: tuple[str, ...], values: int) -> list[Feature]:
     """`statistics` of each number, and counts and shares of up to `values` values of each category."""
-    rows, affordable = events.during(window), events.affords(window)
-    if not affordable and not (events.clock and len(events.path.joined) == 1):
+    rows = events.during(window)
+    # Rows that wait for a later parent become visible out of turn, and each must be visited.
+    if len(events.path.joined) > 1 and not events.path.ends_down and not events.affords(window):
         return []
     outputs = [Output(f"number of {rows}", "count(*)")]
     for measure in events.numbers:
-        functions = [f for f in statistics if f in STATISTICS and (affordable or f in ("avg", "sum"))]
+        functions = [f for f in statistics if f in STATISTICS]
         outputs += [statistic(function, measure, rows) for function in functions]
         outputs += shares_above(events, measure, rows) if "above" in statistics else []
         if measure.profile and measure.profile.present < 0.98 * events.catalog.profiles[events.path.table].rows:
-            share = f"count({measure.sql}) / nullif(count(*), 0)"
+            share = f"avg({one_if(f'{measure.sql} IS NOT NULL')})"
             outputs.append(Output(f"share of {rows} with {measure.label}", share, measure.label))
     for measure, said, test in category_tests(events, values):
-        count = f"count(*) FILTER (WHERE {test})"
-        outputs.append(Output(f"share of {rows} {said}", f"{count} / nullif(count(*), 0)", measure.label))
+        outputs.append(Output(f"share of {rows} {said}", f"avg({one_if(test)})", measure.label))
         if "sum" in statistics:
-            outputs.append(Output(f"number of {rows} {said}", count, measure.label))
-    if affordable and "max" in statistics:
+            outputs.append(Output(f"number of {rows} {said}", f"count(*) FILTER (WHERE {test})", measure.label))
+    if events.affords(window) and "max" in statistics:
         varied = [m for m in events.categories + events.keys if m.profile and m.profile.distinct > 2]
         outputs += [Output(f"distinct {m.label} of {rows}", f"count(DISTINCT {m.sql})", m.label) for m in varied]
     return draft(f"summary of {rows}", outputs, events.body(window), events.label)
@@ -93,7 +93,7 @@ def latest(events: Events, count: int) -> list[Feature]:
     outputs = [Output(f"days covered by {rows}", days_between("min(recent.moment)", "$cutoff"))]
     outputs += [Output(f"mean {m.label} of {rows}", f"avg(recent.v{i})", m.label) for i, m in enumerate(events.numbers)]
     for i, (measure, said, test) in enumerate(category_tests(events, 2)):
-        inner[f"is{i}"] = f"CASE WHEN {test} THEN 1 ELSE 0 END"
+        inner[f"is{i}"] = one_if(test)
         outputs.append(Output(f"share of {rows} {said}", f"avg(recent.is{i})", measure.label))
     listed = ", ".join(f"{sql} AS {column}" for column, sql in inner.items())
     return draft(rows, outputs, f"FROM (SELECT {listed} {tail}) AS recent", events.label)
@@ -171,11 +171,15 @@ def shares_above(events: Events, measure: Measure, rows: str) -> list[Output]:
     return [
         Output(
             f"share of {rows} with {measure.label} above {value:g}",
-            f"count(*) FILTER (WHERE {measure.sql} > {value}) / nullif(count({measure.sql}), 0)",
+            f"avg(CAST({measure.sql} > {value} AS INT))",
             measure.label,
         )
         for value in (events.catalog.quantiles(events.path.table, measure.profile.name) if measure.profile else [])
     ]
+
+
+def one_if(test: str) -> str:
+    return f"CASE WHEN {test} THEN 1 ELSE 0 END"
 
 
 def category_tests(events: Events, values: int) -> Iterator[tuple[Measure, str, str]]:

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from relforge.database.profile import ColumnProfile, TableProfile
+from relforge.database.schema import Relationship
 from relforge.database.sql import literal, quote
 from relforge.database.visibility import NEVER, Timeline
 from relforge.tasks.task import TaskType
@@ -60,6 +61,12 @@ class Catalog:
         )
         groups, mean, crowd = self._ask(f"SELECT count(*), avg(n), sum(n * n) / sum(n) FROM ({sizes})")
         return Grouping(groups, mean or 0, crowd or 0)
+
+    def meet(self, first: Relationship, second: Relationship) -> bool:
+        """Whether any row of their common parent has children by both."""
+        keys = [f"SELECT {', '.join(map(quote, k.columns))} FROM {self._snapshot(k.child)}" for k in (first, second)]
+        known = " AND ".join(f"{quote(column)} IS NOT NULL" for column in first.columns)
+        return bool(self._ask(f"SELECT count(*) FROM ({' INTERSECT '.join(keys)}) WHERE {known}")[0])
 
     def quantiles(self, table: str, column: str) -> list[float]:
         """A low, a middle and a high value that occur in the column."""

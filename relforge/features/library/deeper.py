@@ -27,23 +27,28 @@ def decays(events: Events) -> list[Feature]:
         for m, said, test in category_tests(events, 2):
             share = f"sum(CASE WHEN {test} THEN {weight} ELSE 0 END) / sum({weight})"
             outputs.append(Output(f"share {said} of {rows}", share, m.label))
-    return (
-        draft(f"fading summary of {events.label}", outputs, events.body(), events.label) if events.affords(None) else []
-    )
+    if not events.affords(None, effort=len(outputs)):
+        return []
+    return draft(f"fading summary of {events.label}", outputs, events.body(), events.label)
+
+
+def medians(events: Events, window: timedelta | None) -> list[Feature]:
+    """Medians and trends."""
+    outputs, rows = [], events.during(window)
+    for m in events.numbers if events.affords(window, effort=10 * len(events.numbers)) else ():
+        outputs.append(Output(f"median {m.label} of {rows}", f"median({m.sql})", m.label))
+        if events.clock:
+            known = f"FILTER (WHERE {m.sql} IS NOT NULL)"
+            varied = f"min({events.clock}) {known} < max({events.clock}) {known}"
+            slope = f"CASE WHEN {varied} THEN regr_slope({m.sql}, {days_between('$as_of', events.clock)}) END"
+            outputs.append(Output(f"daily trend in {m.label} of {rows}", slope, m.label))
+    return draft(f"medians and trends of {rows}", outputs, events.body(window), events.label)
 
 
 def distribution(events: Events, window: timedelta | None) -> list[Feature]:
-    """Medians, trends and shares beyond typical values."""
-    outputs, rows = [], events.during(window)
-    for m in events.numbers:
-        if events.affords(window):
-            outputs.append(Output(f"median {m.label} of {rows}", f"median({m.sql})", m.label))
-        if events.affords(window) and events.clock:
-            varied = f"min({events.clock}) FILTER (WHERE {m.sql} IS NOT NULL) < max({events.clock}) FILTER (WHERE {m.sql} IS NOT NULL)"
-            slope = f"CASE WHEN {varied} THEN regr_slope({m.sql}, {days_between('$as_of', events.clock)}) END"
-            outputs.append(Output(f"daily trend in {m.label} of {rows}", slope, m.label))
-        outputs += shares_above(events, m, rows)
-    return draft(f"distribution of {rows}", outputs, events.body(window), events.label)
+    rows = events.during(window)
+    shares = [output for m in events.numbers for output in shares_above(events, m, rows)]
+    return draft(f"distribution of {rows}", shares, events.body(window), events.label)
 
 
 def by_category(events: Events, window: timedelta | None) -> list[Feature]:
@@ -58,7 +63,7 @@ def by_category(events: Events, window: timedelta | None) -> list[Feature]:
             for function in ("avg", "sum") if events.clock else ("avg", "min", "max"):
                 whole = statistic(function, measure, f"{rows} {said}")
                 outputs.append(replace(whole, sql=f"{whole.sql} {only}"))
-    return draft(f"{rows} by category", outputs, events.body(window), events.label) if events.affords(window) else []
+    return draft(f"{rows} by category", outputs, events.body(window), events.label)
 
 
 def earlier_periods(events: Events) -> list[Feature]:
@@ -66,7 +71,7 @@ def earlier_periods(events: Events) -> list[Feature]:
     period, features = events.catalog.horizon, []
     if not period or not events.clock or events.catalog.timeline.visibility.own_time:
         return []
-    starts = {f"{n + 1} periods of {spoken(period)} ago": ("$as_of", period * (n + 1)) for n in (1, 2)}
+    starts = {f"{n + 1} periods of {spoken(period)} ago": ("$as_of", period * (n + 1)) for n in (1, 2, 3, 4)}
     if period < YEAR and events.span > 2 * YEAR:
         starts["the coming period a year ago"] = ("$as_of", YEAR)
     for said, (moment, start) in starts.items():

@@ -77,18 +77,27 @@ class Events:
         return fitting[-5:] if catalog.horizon else fitting[-4:]
 
     @property
+    def further_windows(self) -> list[timedelta]:
+        """Shorter than the horizon, and between its usual multiples."""
+        horizon = self.catalog.horizon
+        if not horizon or self.catalog.timeline.visibility.own_time:
+            return []
+        shorter = [timedelta(days=horizon.days // n) for n in (4, 2) if horizon.days >= 2 * n]
+        return [window for window in [*shorter, 2 * horizon, 6 * horizon] if window < self.span]
+
+    @property
     def count(self) -> float:
         """Roughly how many there are in all."""
         profile = self.catalog.profiles[self.path.table]
         clocks = [c.present for c in profile.columns.values() if self.path.column(c.name) == self.clock]
         return self.path.events * (clocks[0] / max(1, profile.rows) if clocks else 1)
 
-    def affords(self, window: timedelta | None) -> bool:
-        """Whether every event in the window can be visited for each task row."""
+    def affords(self, window: timedelta | None, effort: float = 1) -> bool:
+        """Whether every event in the window can be visited for each task row, at `effort` times the usual cost."""
         catalog = self.catalog
         probes = min(catalog.rows, self.path.anchors * max(catalog.cutoffs, 1))
         share = min(1.0, window / self.span) if window and self.span else 1.0
-        return probes * self.path.fanout * share <= max(MAX_PAIRS, PAIRS_A_ROW * catalog.rows)
+        return probes * self.path.fanout * share * effort <= max(MAX_PAIRS, PAIRS_A_ROW * catalog.rows)
 
 
 def events_of(catalog: Catalog, path: Path) -> list[Events]:

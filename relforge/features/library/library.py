@@ -16,6 +16,7 @@ from relforge.features.library.paths import Path, entity_path, explore, join, sh
 
 ALL_STATISTICS = tuple(basic.STATISTICS)
 MAX_TIMED_MEASURES = 24
+OPENING_COLUMNS = 450
 PAYING_PATHS = 4
 RARE = 0.1
 """Events that are fewer than this an entity get only a short summary."""
@@ -41,6 +42,10 @@ class Library:
         self.catalog = catalog
 
     def opening(self) -> list[Feature]:
+        return self._first_looks + [feature for closer in self._early_looks.values() for feature in closer]
+
+    @cached_property
+    def _first_looks(self) -> list[Feature]:
         catalog = self.catalog
         features = self.baseline()
         features += [Feature(name=slug(said), sql=sql, reason=said) for said, sql in catalog.history]
@@ -80,19 +85,25 @@ class Library:
             by_path[path] += payoff.share  # type: ignore[assignment]
             if subject:
                 by_subject.setdefault(path, Counter())[subject] += payoff.share  # type: ignore[assignment]
-        paid = [self._events[label] for label, share in by_path.most_common() if label in self._events and share > LEAST_SHARE]
+        paid = [
+            self._events[label]
+            for label, share in by_path.most_common()
+            if label in self._events and share > LEAST_SHARE
+        ]
         # In time, a parent's attributes are no events of their own, and gain nothing from a closer look.
-        best = [events for events in paid if not events.clock or _ends_down(events.path)][:PAYING_PATHS]
+        best = [events for events in paid if not events.clock or events.path.ends_down][:PAYING_PATHS]
         features = []
         for events in best:
             subjects = [subject for subject, _ in by_subject.get(events.label, Counter()).most_common(PAYING_SUBJECTS)]
             features += self._second_look(narrowed(events, subjects))
+            features += _closer_look(narrowed(events, subjects)) if events.label not in self._early_looks else []
         for events in best[:2]:
             features += deeper.overall_activity(events)
         features += self._beyond_current_parents(best)
-        features += _ratios(payoffs)
+        busy = {label for label, events in self._events.items() if not events.affords(None)}
+        features += _ratios([payoff for payoff in payoffs if payoff.feature.path not in busy])
         for path in self._paths:
-            if not self._is_near(path) and any(path.steps[:-1] == events.path.steps for events in best):
+            if not self._is_near(path) and any(path.steps[:-1] == e.path.steps and e.label not in busy for e in best):
                 features += self._first_look(path)
         return features
 
@@ -118,6 +129,23 @@ class Library:
     def _events(self) -> dict[str, Events]:
         joined = [join(self.catalog, path) for path in self._paths if path.many]
         return {events.label: events for path in joined for events in events_of(self.catalog, path)}
+
+    @cached_property
+    def _early_looks(self) -> dict[str, list[Feature]]:
+        """A narrow schema leaves room for a closer look at once, which saves scanning its tables again."""
+        room, looks = OPENING_COLUMNS - sum(len(feature.meanings) for feature in self._first_looks), {}
+        own = [events for events in self._events.values() if events.clock and events.path.is_own]
+        for events in sorted(own, key=lambda events: len(events.path.steps)):
+            if room > 0 and self._is_near(events.path) and not self._is_rare(events):
+                looks[events.label] = _closer_look(
+                    replace(events, numbers=events.numbers[:6], categories=events.categories[:2])
+                )
+                room -= sum(len(feature.meanings) for feature in looks[events.label])
+        return looks
+
+    def _is_rare(self, events: Events) -> bool:
+        catalog = self.catalog
+        return events.count < RARE * min(catalog.rows, catalog.profiles[catalog.entity].rows, events.path.anchors)
 
     def _is_near(self, path: Path) -> bool:
         """Whether a path belongs in the first round."""
@@ -150,7 +178,7 @@ class Library:
             return features + basic.attributes(catalog, path)
         for events in events_of(catalog, path):
             has_values = events.numbers or events.categories or events.texts
-            if not _ends_down(path) and not has_values:
+            if not path.ends_down and not has_values:
                 continue  # the rows that lead here have been counted already
             features += self._timed_look(events) if events.clock else self._static_look(events)
         return features
@@ -164,10 +192,10 @@ class Library:
     def _timed_look(self, events: Events) -> list[Feature]:
         events = replace(events, numbers=events.numbers[:MAX_TIMED_MEASURES], categories=events.categories[:8])
         path, windows = events.path, events.windows
-        if not _ends_down(path):
+        if not path.ends_down:
             return [f for window in [*windows[-1:], None] for f in basic.aggregates(events, window, ("avg",), 4)]
         catalog, is_busy = self.catalog, path.fanout > BUSY_KEY_EVENTS
-        if events.count < RARE * min(catalog.rows, catalog.profiles[catalog.entity].rows, path.anchors):
+        if self._is_rare(events):
             return basic.aggregates(events, None, ("avg",), 2)
         is_peers = path.table == catalog.entity and catalog.timeline.visibility.own_time
         if is_peers and events.label == path.label and catalog.timeline.late(path.table):
@@ -178,32 +206,27 @@ class Library:
         if is_peers and is_busy:
             return [f for window in windows for f in basic.aggregates(events, window, ("avg", "above"), 6)]
         features = basic.latest(events, 1)
-        own_rows = path.descents == len(path.steps) > 0
+        own_rows = path.is_own
         if path.fanout >= 2 or own_rows and len(path.steps) == 1:
             features += basic.latest(events, 3) + basic.latest(events, 10)
         for window in windows:
             statistics = ALL_STATISTICS[:4] if own_rows and window in windows[1:] else ALL_STATISTICS[: 1 + own_rows]
             features += basic.aggregates(events, window, statistics, 6)
-        if events.affords(None):
-            features += basic.aggregates(events, None, ALL_STATISTICS if own_rows else ("avg",), basic.FEW_VALUES)
-            features += basic.rhythm(events) if own_rows else []
-        return features
+        features += basic.aggregates(events, None, ALL_STATISTICS if own_rows else ("avg",), basic.FEW_VALUES)
+        return features + (basic.rhythm(events) if own_rows and events.affords(None) else [])
 
     def _second_look(self, events: Events) -> Iterator[Feature]:
         if not events.clock:
-            yield from deeper.distribution(events, None) + deeper.by_category(events, None)
+            yield from deeper.medians(events, None)
             yield from deeper.combined_bags(self._events[events.label])
             return
         windows = events.windows
-        yield from deeper.decays(events) + deeper.earlier_periods(events)
-        yield from basic.latest(events, 5) + basic.latest(events, 20)
-        for window in windows[-3:]:
-            yield from deeper.distribution(events, window)
-        for window in [*windows[1:2], None]:
-            yield from deeper.by_category(events, window)
-        for window in windows[-2:] if events.numbers else ():
+        yield from deeper.decays(events)
+        for window in windows[-2:]:
+            yield from deeper.medians(events, window)
+        for window in windows[-1:] if events.numbers else ():
             yield from deeper.ranks(events, window)
-        yield from basic.bags(events) if events.path.descents == len(events.path.steps) else ()
+        yield from basic.bags(events) if events.path.is_own else ()
 
     def _beyond_current_parents(self, best: list[Events]) -> Iterator[Feature]:
         parents = {parent.table: parent for events in reversed(best) for parent in deeper.current_parents(events)}
@@ -216,8 +239,15 @@ class Library:
                         yield from basic.aggregates(events, (events.windows or [None])[-1], ("avg",), 2)
 
 
-def _ends_down(path: Path) -> bool:
-    return not path.steps or path.steps[-1][1]
+def _closer_look(events: Events) -> list[Feature]:
+    """Further families that cost little once the events are sorted."""
+    if not events.clock:
+        return deeper.distribution(events, None) + deeper.by_category(events, None)
+    windows = events.windows
+    features = deeper.earlier_periods(events) + basic.latest(events, 5) + basic.latest(events, 20)
+    features += [f for window in events.further_windows for f in basic.aggregates(events, window, ALL_STATISTICS, 2)]
+    features += [f for window in [*windows[-3:], None] for f in deeper.distribution(events, window)]
+    return features + [f for window in [*windows[1:2], None] for f in deeper.by_category(events, window)]
 
 
 def _ratios(payoffs: list[Payoff]) -> list[Feature]:

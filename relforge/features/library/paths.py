@@ -40,6 +40,15 @@ class Path:
     def descents(self) -> int:
         return sum(down for _, down in self.steps)
 
+    @property
+    def ends_down(self) -> bool:
+        return not self.steps or self.steps[-1][1]
+
+    @property
+    def is_own(self) -> bool:
+        """Whether its rows belong to the entity alone."""
+        return self.descents == len(self.steps) > 0
+
     def column(self, column: str) -> str:
         return dict(self.known).get(column) or f"{self.alias}.{name(column)}"
 
@@ -97,7 +106,8 @@ def _extend(catalog: Catalog, path: Path) -> Iterator[Path]:
             yield _up(catalog, path, link)
         if link.parent == path.table and (grouping := catalog.grouping(link.child, link.columns)).groups:
             back = last == (link, False)
-            if not (back and grouping.crowd <= 1):
+            is_sideways = last is not None and not last[1] and not back
+            if not (back and grouping.crowd <= 1) and not (last and is_sideways and not catalog.meet(last[0], link)):
                 yield _down(catalog, path, link, back)
 
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
@@ -32,10 +32,13 @@ class Recipe(BaseModel):
 class Learner(ABC):
     """Fitted in steps of growing complexity, so that several folds can stop at the same step."""
 
-    patience: ClassVar[int] = 3
-
     def __init__(self, recipe: Recipe, target: Target, codes: list[Code], threads: int = 0) -> None:
         self.recipe, self.target, self.codes, self.threads = recipe, target, codes, threads
+
+    @property
+    def patience(self) -> int:
+        """How many steps without gain end the fit."""
+        return 3
 
     @abstractmethod
     def steps(self, x: np.ndarray, y: np.ndarray, holdout: np.ndarray) -> Iterator[np.ndarray]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from relforge.ml.learners.trees import MAX_STEPS, TREES_A_STEP, Size, Trees
+from relforge.ml.learners.trees import MAX_STEPS, Size, Trees
 
 
 class XGBoost(Trees):
@@ -33,8 +33,8 @@ class XGBoost(Trees):
         data, held = self._data(x, y), [self._data(holdout)] if len(holdout) else []
         self.booster = xgboost.Booster(parameters, [data, *held])
         for step in range(MAX_STEPS):
-            for tree in range(TREES_A_STEP):
-                self.booster.update(data, step * TREES_A_STEP + tree)
+            for tree in range(self.stride):
+                self.booster.update(data, step * self.stride + tree)
             yield self.booster.predict(held[0], output_margin=True).astype(float) if held else np.zeros(0)
 
     def raw(self, x: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from relforge.ml.encoding import spans
-from relforge.ml.learners.trees import MAX_STEPS, TREES_A_STEP, Size, Trees
+from relforge.ml.learners.trees import MAX_STEPS, Size, Trees
 
 PAPER_STEPS = 25
 
@@ -28,7 +28,7 @@ class LightGBM(Trees):
         held, margin = np.ascontiguousarray(self._read(holdout)), np.zeros(1)
         for step in range(PAPER_STEPS if self.recipe.variant == "paper" else MAX_STEPS):
             start = self.booster.current_iteration()
-            for _ in range(TREES_A_STEP):
+            for _ in range(self.stride):
                 self.booster.update()
             if step and self.booster.current_iteration() == start:
                 return
@@ -40,7 +40,7 @@ class LightGBM(Trees):
 
     def gains(self, steps: int) -> np.ndarray:
         """For each code, the loss that its splits removed in the first `steps` steps."""
-        gains = self._spread(self.booster.feature_importance("gain", steps * TREES_A_STEP))
+        gains = self._spread(self.booster.feature_importance("gain", steps * self.stride))
         return np.add.reduceat(gains, [span.start for span in spans(self.codes)])
 
     def contributions(self, x: np.ndarray) -> np.ndarray:
@@ -120,7 +120,7 @@ class LightGBM(Trees):
             "bagging_fraction": 0.8,
             "bagging_freq": 1,
             "extra_trees": variant == "random",
-            "max_bin": 31 if variant == "quick" else 63 if rows < 10_000 else 127,
+            "max_bin": 31 if variant == "quick" else 63,
             "min_data_in_bin": 1 if rows < 1000 else 3,
             "bin_construct_sample_cnt": 4_000 if variant == "quick" else 20_000,
             "enable_bundle": False,

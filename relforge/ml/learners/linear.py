@@ -18,7 +18,9 @@ ABSENT_CLASS = -8
 
 
 class Linear(Learner):
-    patience = 1
+    @property
+    def patience(self) -> int:
+        return 1
 
     def steps(self, x: np.ndarray, y: np.ndarray, holdout: np.ndarray) -> Iterator[np.ndarray]:
         self._learn_scales(x)

@@ -10,7 +10,6 @@ from scipy import sparse
 from relforge.ml.encoding import spans
 from relforge.ml.learners.base import Learner
 
-TREES_A_STEP = 20
 MAX_STEPS = 50
 TREE_ITEMS = 120
 
@@ -38,6 +37,15 @@ class Size:
 class Trees(Learner):
     """Reads every number and category, but only the most telling items of bags: thousands of rare ones make trees
     slow and no better. `state` is stored beside the library's own file."""
+
+    @property
+    def stride(self) -> int:
+        """Boosting rounds in a step."""
+        return 10 if self.recipe.variant != "paper" and self.target.type == "multiclass" else 20
+
+    @property
+    def patience(self) -> int:
+        return 2 if self.recipe.variant == "quick" else 3
 
     def _choose_columns(self, x: np.ndarray, y: np.ndarray) -> None:
         kinds = np.repeat([code.kind for code in self.codes], [code.width for code in self.codes])
