@@ -1,5 +1,7 @@
 """Open what runs SQL for a database: DuckDB, or Spark for one that was connected through `Spark`."""
 
+from typing import cast
+
 import pandas as pd
 
 from relforge.database.database import Database
@@ -13,8 +15,9 @@ def open_engine(database: Database, memory_limit: str | None = None) -> Engine:
     if database.engine == "duckdb":
         return Engine(database, memory_limit)
     from relforge.spark.engine import SparkEngine
+    from relforge.spark.source import SparkDatabase
 
-    return SparkEngine(database)
+    return SparkEngine(cast(SparkDatabase, database))
 
 
 def open_computer(timeline: Timeline, rows: pd.DataFrame, labels: pd.DataFrame | None = None) -> Computer:

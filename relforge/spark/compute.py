@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import duckdb
 import numpy as np
@@ -51,7 +51,8 @@ class SparkComputer(Computer):
         with reported():
             views = self._views = {("", GIVEN): spark.publish(rows)}
             if labels is not None:
-                views["", LABEL_TABLE] = spark.publish(spark.upload(self._compiler.labels()).localCheckpoint())
+                with_folds = self._compiler.engine.arrow(f"FROM {LABEL_TABLE}")
+                views["", LABEL_TABLE] = spark.publish(spark.upload(with_folds).localCheckpoint())
             query = translator.tree(self._compiler.task_rows)
             self.task_rows = spark.select(translator.render(query), query.meta["reads"], views).localCheckpoint()
             self.size, moments = self.task_rows.selectExpr("count(*)", "count(DISTINCT _rf_as_of)").take(1)[0]
@@ -60,6 +61,9 @@ class SparkComputer(Computer):
                 self.task_rows.hint("broadcast") if self.size <= BROADCAST_ROWS else self.task_rows
             )
         self._compiler.has_few_cutoffs = moments <= FEW_CUTOFFS
+
+    def __enter__(self) -> Self:
+        return self
 
     def __exit__(self, *_: object) -> None:
         self._compiler.engine.close()
@@ -135,7 +139,7 @@ class SparkWorker(Worker):
             return computer.outcome(request, min(deadline, time.monotonic() + self._seconds))
         try:
             engine, sql = cast(SparkEngine, self._timeline.engine), visible_rows(self._timeline, *request)
-            return engine.arrow(sql, min(deadline, time.monotonic() + self._seconds))
+            return engine.arrow(sql, deadline=min(deadline, time.monotonic() + self._seconds))
         except QueryError as error:
             return error
         except duckdb.Error as error:

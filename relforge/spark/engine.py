@@ -59,8 +59,8 @@ class SparkEngine(Engine):
     def execute(self, sql: str) -> duckdb.DuckDBPyConnection:
         return self._copy.execute(self._fetched(sql, float("inf")))
 
-    def arrow(self, sql: str, deadline: float = float("inf")) -> pa.Table:
-        return self._copy.arrow(self._fetched(sql, deadline))
+    def arrow(self, sql: str, given: pa.Table | None = None, deadline: float = float("inf")) -> pa.Table:
+        return self._copy.arrow(self._fetched(sql, deadline), given)
 
     def store(self, name: str, data: pd.DataFrame | pa.Table) -> None:
         self._copy.store(name, data)
@@ -93,7 +93,7 @@ class SparkEngine(Engine):
             return self.session.sql(f"WITH {tables}, {sql[5:]}" if own_tables else f"WITH {tables} {sql}")
 
     def collect(self, frame: "DataFrame", deadline: float = float("inf")) -> pa.Table:
-        """Bring a result into this process. Every result that is larger than one row comes through here."""
+        """Bring a result into this process, unless `deadline` or `interrupt` comes first."""
         tag, done = f"relforge-{uuid.uuid4().hex}", threading.Event()
         self._deadlines[tag] = deadline
 

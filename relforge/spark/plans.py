@@ -12,7 +12,7 @@ from relforge.features.export.compiler import TASK_ROWS, Compiler
 from relforge.features.export.lowering import Block, Lowering, listed
 from relforge.features.recognise import recognise
 from relforge.features.rewrite import AS_OF, CONTEXT, ROW
-from relforge.features.shape import Shape
+from relforge.features.shape import Shape, name_of
 
 # Decimals add up exactly, so a value does not depend on the events that came and went before it.
 EXACT = "DECIMAL(38, 12)"
@@ -32,8 +32,8 @@ class SparkCompiler(Compiler):
         asked = {name.lower() for name in shape.row_columns}
         if {name.lower() for name in self.timeline.entity_key} <= asked or not (shape.aggregates or shape.groups):
             return super()._joined(query)
-        if not self.has_few_cutoffs and _is_additive(shape):
-            return Block(shape.outputs, _running_sums(shape))
+        if not self.has_few_cutoffs and _can_run_on(shape):
+            return Block(shape.outputs, _running_totals(shape))
         return self._once_a_question(shape, [quote(name) for name in sorted(asked)])
 
     def _once_a_question(self, shape: Shape, columns: list[str]) -> Block:
@@ -49,40 +49,48 @@ class SparkCompiler(Compiler):
         return Block(block.outputs, select)
 
 
-def _is_additive(shape: Shape) -> bool:
+def _can_run_on(shape: Shape) -> bool:
+    """Whether totals so far give the aggregates. An extreme cannot be taken back when its event leaves a window."""
+    events_leave = any(bound.operator.startswith(">") for bound in shape.bounds)
+    functions = ("count", "sum", "avg") + ("min", "max") * (not events_leave)
     return bool(
         shape.source
         and shape.source.visible_at
         and not (shape.groups or shape.limit or shape.conditions or shape.source.per_moment)
-        and all(aggregate.column for aggregate in shape.aggregates.values())
+        and all(aggregate.column and aggregate.function in functions for aggregate in shape.aggregates.values())
         and all(_EARLIER.fullmatch(bound.moment) for bound in shape.bounds)
     )
 
 
-def _running_sums(shape: Shape) -> str:
+def _running_totals(shape: Shape) -> str:
     """Each event is added when it enters the window and taken away when it leaves. Task rows read the totals."""
-    assert shape.source
     keys = [f"_rf_key{i}" for i in range(len(shape.anchors))]
-    amounts, totals = {}, {}
+    amounts: dict[str, tuple[str, str]] = {}
+    totals = {}
+
+    def running(function: str, sql: str) -> str:
+        change = f"CASE WHEN _rf_leaves THEN -{sql} ELSE {sql} END" if function == "sum" else sql
+        amounts[name := name_of(function + sql)] = (function, change)
+        return name
+
     for name, aggregate in shape.aggregates.items():
-        column = "_rf_at" if aggregate.column == "*" else aggregate.column
-        count, total = f"_rf_n{column}", f"_rf_s{column}"
-        amounts[count] = f"CAST({column} IS NOT NULL AS INT)"
+        column = "_rf_at" if aggregate.column == "*" else str(aggregate.column)
+        if aggregate.function in ("min", "max"):
+            totals[name] = running(aggregate.function, column)
+            continue
+        totals[name] = count = running("sum", f"CAST({column} IS NOT NULL AS INT)")
         if aggregate.function != "count":
-            amounts[total] = f"CAST(coalesce(CAST({column} AS DOUBLE), 0) AS {EXACT})"
-        totals[name] = {
-            "count": count,
-            "sum": f"CASE WHEN {count} > 0 THEN CAST({total} AS DOUBLE) END",
-            "avg": f"CAST({total} AS DOUBLE) / nullif({count}, 0)",
-        }[aggregate.function]
-    signed = ", ".join(f"CASE WHEN _rf_leaves THEN -{sql} ELSE {sql} END AS {name}" for name, sql in amounts.items())
-    changes = f"SELECT {', '.join([*keys, '_rf_moment'])}, -1 AS {ROW}, {signed} FROM ({_passages(shape, keys)})"
-    readings = ", ".join([*shape.anchors, AS_OF, f"{CONTEXT}.{ROW}", *["0"] * len(amounts)])
+            total = running("sum", f"CAST(CAST({column} AS DOUBLE) AS {EXACT})")
+            divisor = f" / {count}" if aggregate.function == "avg" else ""
+            totals[name] = f"CASE WHEN {count} > 0 THEN CAST({total} AS DOUBLE){divisor} END"
+    changes = listed({ROW: "-1"} | {name: sql for name, (_, sql) in amounts.items()})
+    changes = f"SELECT {', '.join([*keys, '_rf_moment'])}, {changes} FROM ({_passages(shape, keys)})"
+    readings = ", ".join([*shape.anchors, AS_OF, f"{CONTEXT}.{ROW}", *["NULL"] * len(amounts)])
+    merged = f"{changes} UNION ALL SELECT {readings} FROM {TASK_ROWS} AS {CONTEXT}"
     # The default frame includes all that happens at the same moment.
     so_far = f"OVER ({'PARTITION BY ' * bool(keys)}{', '.join(keys)} ORDER BY _rf_moment)"
-    running = listed({name: f"sum({name}) {so_far}" for name in amounts})
-    merged = f"{changes} UNION ALL SELECT {readings} FROM {TASK_ROWS} AS {CONTEXT}"
-    return f"SELECT {ROW}, {listed(totals)} FROM (SELECT {ROW}, {running} FROM ({merged})) WHERE {ROW} >= 0"
+    windows = listed({name: f"{function}({name}) {so_far}" for name, (function, _) in amounts.items()})
+    return f"SELECT {ROW}, {listed(totals)} FROM (SELECT {ROW}, {windows} FROM ({merged})) WHERE {ROW} >= 0"
 
 
 def _passages(shape: Shape, keys: list[str]) -> str:
@@ -91,7 +99,8 @@ def _passages(shape: Shape, keys: list[str]) -> str:
     assert source and source.visible_at
     columns = dict(zip(keys, source.keys, strict=True)) | shape.event_columns | {"_rf_at": source.visible_at}
     events = f"SELECT {listed(columns)} FROM {source.tables} WHERE {' AND '.join(source.filters) or 'TRUE'}"
-    starts, ends = ["_rf_at"], []
+    starts = ["_rf_at"]
+    ends: list[str] = []
     for bound in shape.bounds:
         length = _EARLIER.findall(bound.moment)[0]
         moment = bound.column + f" + {length}" * bool(length) + TICK * (bound.operator in (">=", "<"))

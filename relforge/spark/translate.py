@@ -42,6 +42,9 @@ class SparkTranslator(Translator):
             if isinstance(node, exp.Cast) and node.meta.get("types_a_template"):
                 node.this.type = node.to
                 node.replace(node.this)
+            elif isinstance(node, exp.Intersect | exp.Except) and isinstance(node.parent, exp.Subquery):
+                if {name for name, value in node.args.items() if value} == {"this", "expression", "distinct"}:
+                    node.replace(_native(f"({{0}}) {node.key.upper()} ({{1}})", node.this, node.expression))
             elif isinstance(node, exp.Values):
                 rows = [_native("({all})", *row.expressions) for row in node.expressions]
                 node.replace(_native("(VALUES {rest}) AS {0}", node.args["alias"], *rows))

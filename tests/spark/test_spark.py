@@ -20,6 +20,7 @@ from relforge.database.visibility import Timeline, Visibility
 from relforge.engines import open_computer, open_engine, open_worker
 from relforge.errors import InputError, QueryError
 from relforge.features.feature import Feature
+from relforge.features.library.catalog import Catalog
 from relforge.features.values import Bag
 from relforge.spark.engine import SparkEngine
 from relforge.tasks.prepare import prepare
@@ -216,13 +217,23 @@ def test_profiles_are_those_of_duckdb(engines):
             assert asdict(found[table].columns[name]) == asdict(column) | {"mean": pytest.approx(column.mean)}
 
 
+def test_the_statistics_of_the_library_are_those_of_duckdb(engines):
+    def ask(timeline):
+        catalog = Catalog(timeline, {}, CUTOFFS[0].to_pydatetime(), None, 1, 1, "binary", [])
+        (link,) = timeline.relationships
+        return catalog.quantiles("orders", "discount"), catalog.meet(link, link)
+
+    expected, found = map(ask, timelines(engines))
+    assert found == expected
+
+
 NEIGHBOURS = 'FROM orders AS o JOIN customers AS c ON c.Id = o.customer WHERE c."home town" = entity."home town"'
 BY_STARS = f"{NEIGHBOURS} AND o.stars IS NOT NULL GROUP BY o.stars"
 TOTALS = "SELECT count(*) AS n, count(o.discount) AS known, sum(o.discount) AS total, avg(o.discount) AS mean"
 SHARED = [
     f"{TOTALS} {NEIGHBOURS} AND o.placed > $as_of - INTERVAL '7' DAY AND o.placed <= $as_of - INTERVAL '1' DAY",
     f"{TOTALS} FROM orders AS o WHERE o.placed >= $as_of - INTERVAL '6' HOUR AND o.placed < $as_of",
-    f"SELECT avg(o.stars) AS stars {NEIGHBOURS} AND o.rated IS NOT NULL",
+    f"SELECT avg(o.stars) AS stars, max(o.rated) AS last, min(o.discount) AS low {NEIGHBOURS} AND o.rated IS NOT NULL",
     f"SELECT max(o.stars) AS best, median(o.discount) AS middle {NEIGHBOURS} AND o.placed > $as_of - INTERVAL '2' DAY",
 ]
 
@@ -233,9 +244,21 @@ def test_keys_that_many_rows_share_give_the_values_of_duckdb(engines):
     rows = pd.DataFrame({"Id": np.arange(200) % (CUSTOMERS + 5), "cutoff": moments})
     features = [Feature(name=f"f{i}", sql=sql) for i, sql in enumerate(SHARED)]
     features.append(Feature(name="bag", sql=f"SELECT o.stars AS item, count(*) AS n {BY_STARS}", kind="bag"))
+    assert_same_values(timelines(engines), features, rows)
+
+
+def test_training_labels_are_read_out_of_fold_as_on_duckdb(engines):
+    rows = pd.DataFrame({"Id": range(CUSTOMERS)})
+    labelled = 'FROM customers AS c JOIN training_labels AS l ON l.Id = c.Id WHERE c."home town" = entity."home town"'
+    feature = Feature(name="f", sql=f"SELECT count(*) FILTER (WHERE l.label = 'b') AS n {labelled}")
+    static = [Timeline(engine, Visibility(entity="customers")) for engine in engines]
+    assert_same_values(static, [feature], rows, rows[:90].assign(label=["a", "b", "c"] * 30))
+
+
+def assert_same_values(timelines, features, rows, labels=None):
     outcomes = []
-    for timeline in timelines(engines):
-        with open_computer(timeline, rows) as computer:
+    for timeline in timelines:
+        with open_computer(timeline, rows, labels) as computer:
             outcomes.append(computer.compute(features))
     for feature in features:
         expected, found = (outcome[feature.id] for outcome in outcomes)
