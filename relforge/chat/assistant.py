@@ -79,7 +79,8 @@ class Assistant:
         if self.session.saved.tokens >= (budget := self.session.settings.token_budget or float("inf")):
             raise ProviderError(f"The conversation has used its {budget:,} tokens. Slash commands still work.")
         tools = [tool_schema(action.tool, action.description(), action) for action in ACTIONS]
-        request, whole = [SystemMessage(instructions(self.session, on_screen=True)), *history], None
+        request = [SystemMessage(instructions(self.session, on_screen=True)), *history]
+        whole: Any = None
 
         def pieces() -> Iterator[str]:
             nonlocal whole

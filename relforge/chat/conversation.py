@@ -63,9 +63,17 @@ class Conversation:
 
     def open(self) -> Answer:
         """Open the session's database ahead of the first line. Says what is wrong with it, if anything."""
+        session, had_task = self.session, self.session.saved.task
+
+        def remarks() -> Answer:
+            said = notices(session.database.notices) if session.origin else []
+            changed = (
+                f"The database or its options differ from before, so the task stays behind in {session.run_folder}."
+            )
+            return said + notices([changed] if had_task and not session.saved.task else [])
+
         try:
-            job = self.session.start(lambda: notices(self.session.database.notices) if self.session.origin else [])
-            return outcome(job, self.session)[0]
+            return outcome(session.start(remarks), session)[0]
         except Mistake as mistake:
             return [Line(str(mistake), "notice")]
 
@@ -100,7 +108,7 @@ class Conversation:
         while True:
             self._job = session.start(lambda: action.run(session))
             try:
-                with self.screen.working(f"/{action.command}"):
+                with self.screen.working("working"):
                     answer, _ = outcome(self._job, session)
                 break
             except Question as question:

@@ -24,13 +24,18 @@ class Kept:
 
     @property
     def meaning(self) -> str:
-        if self.feature.origin != "library":
-            return ": ".join(filter(None, (self.column, self.feature.reason)))
-        return self.feature.meanings.get(self.column) or self.feature.reason or self.column
+        return meaning(self.feature, self.column)
 
     @property
     def alone(self) -> Feature:
         return narrow(self.feature, {self.column: self.column})
+
+
+def meaning(feature: Feature, column: str) -> str:
+    """For the user. It may quote cells."""
+    if feature.origin != "library":
+        return ": ".join(filter(None, (column, feature.reason)))
+    return feature.meanings.get(column) or feature.reason or column
 
 
 def kept_columns(session: Session) -> list[Kept]:
@@ -53,7 +58,7 @@ def listing(session: Session, columns: list[Kept], count: int = SHOWN) -> Grid:
         f"{number}. {sharing.meaning(column.feature, column.column)}{sharing.figure(f' ({share} of the gain)')}"
         for column, (number, _, share) in zip(shown, rows, strict=True)
     ]
-    bars, heads = [column.share for column in shown], ("no.", "feature", "weight")
+    bars, heads = [column.share for column in shown], ("no.", "the model looks at", "weight")
     return Grid(heads, rows, bars, needs="user", instead="\n".join(["Features, by number:", *shareable]))
 
 
@@ -78,5 +83,5 @@ def topic_words(text: str) -> list[str]:
     return [re.sub(r"(?<=\w{3})(ing|ed|es|s)$", "", word)[:6] for word in words] or [text.lower()]
 
 
-def is_about(meaning: str, words: list[str]) -> bool:
-    return all(word in meaning.lower() for word in words)
+def is_about(text: str, words: list[str]) -> bool:
+    return all(word in text.lower() for word in words)

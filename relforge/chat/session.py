@@ -72,8 +72,10 @@ class Session:
                 with suppress(duckdb.Error):  # the job may have closed the engine already
                     search.interrupt()
         # Ctrl-C reaches these processes too.
-        for holder in filter(None, (search and search.bench, overview)):
-            holder.worker.close()
+        if search:
+            search.bench.worker.close()
+        if overview:
+            overview.worker.close()
 
     def ask(self, question: Question) -> None:
         if str(question) not in self.agreed and (isinstance(question, Overwrite) or not self.unattended):
@@ -148,13 +150,14 @@ class Session:
         bench = self.search.bench
         return Sharing(level or self.settings.share, bench.timeline, bench.profiles)
 
-    def hide(self, table: str, column: str) -> None:
+    def hide(self, table: str, column: str, undo: bool = False) -> None:
         """From this task, and from the session's later ones."""
         if self.has_task:
-            task = steering.hide(self.search, table, column)
+            task = (steering.reveal if undo else steering.hide)(self.search, table, column)
             self.saved.task = task.model_dump(mode="json", exclude_defaults=True)
             self._close_search()
-        self.saved.ignored.append(f"{table}.{column}")
+        name = f"{table}.{column}"
+        self.saved.ignored = [other for other in self.saved.ignored if other != name] + [name] * (not undo)
 
     def finished(self) -> Run:
         """The model of the features kept so far, fitted now unless they are unchanged since the last time."""
@@ -171,7 +174,7 @@ class Session:
 
     def save(self) -> None:
         """A session in which nothing has happened leaves no folder, so that `--resume` passes over it."""
-        if self.saved.task or self.saved.messages or self.saved.ignored or self.folder.exists():
+        if self.saved.task or self.saved.messages or self.saved.ignored or (self.folder / FILE).exists():
             with self._saving:
                 records.write(self.file(FILE), self.saved)
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 from itertools import chain, zip_longest
+from typing import NamedTuple
 
 from relforge.database.profile import ColumnProfile, TableProfile
 from relforge.database.schema import Relationship, Schema
@@ -16,7 +17,12 @@ WINDOWS = ((3650, 365), (1095, 90), (240, 30), (56, 7), (8, 1))
 """Days of history, and the days ahead that so much history can train, validate and test."""
 
 
-def suggest_queries(schema: Schema, profiles: Mapping[str, TableProfile]) -> list[str]:
+class Suggestion(NamedTuple):
+    question: str
+    query: str
+
+
+def suggest_tasks(schema: Schema, profiles: Mapping[str, TableProfile]) -> list[Suggestion]:
     """Forecasts along each key from a dated table, and then columns of the best-linked tables. None has been tried."""
     links = [link for link in schema.relationships if {link.child, link.parent} <= profiles.keys()]
     # A parent whose children arrive together, as an order's lines do, is an event itself and has no future.
@@ -28,7 +34,7 @@ def suggest_queries(schema: Schema, profiles: Mapping[str, TableProfile]) -> lis
     return list(dict.fromkeys(queries))[:SUGGESTIONS]
 
 
-def _forecasts(schema: Schema, profiles: Mapping[str, TableProfile], link: Relationship) -> Iterator[str]:
+def _forecasts(schema: Schema, profiles: Mapping[str, TableProfile], link: Relationship) -> Iterator[Suggestion]:
     clock = profiles[link.child].columns.get(schema.tables[link.child].time or "")
     if not (clock and isinstance(clock.low, datetime) and isinstance(clock.high, datetime)):
         return
@@ -39,18 +45,25 @@ def _forecasts(schema: Schema, profiles: Mapping[str, TableProfile], link: Relat
     several = sum((other.child, other.parent) == (link.child, link.parent) for other in schema.relationships) > 1
     via = f" VIA {child}.{_name(link.columns[0])}" * several
     scope = f"FOR EACH {_name(link.parent)} WHERE COUNT({child}.*{via}, -{3 * days}, 0, days) > 0"
-    yield f"COUNT({child}.*{via}, 0, {days}, days) = 0 {scope}"
-    for column in [c for c in _plain_columns(schema, profiles[link.child]) if c.kind == "numerical"][:1]:
-        yield f"SUM({child}.{_name(column.name)}{via}, 0, {days}, days) {scope}"
-    yield f"COUNT({child}.*{via}, 0, {days}, days) {scope}"
+    rows, ahead = (
+        link.child + f" (by {link.columns[0]})" * several,
+        f"in the next {days} days" if days > 1 else "tomorrow",
+    )
+    window = f"{via}, 0, {days}, days)"
+    yield Suggestion(f"Which active {link.parent} will have no {rows} {ahead}?", f"COUNT({child}.*{window} = 0 {scope}")
+    for column in [c.name for c in _plain_columns(schema, profiles[link.child]) if c.kind == "numerical"][:1]:
+        question = f"What total {column} of {rows} will active {link.parent} have {ahead}?"
+        yield Suggestion(question, f"SUM({child}.{_name(column)}{window} {scope}")
+    yield Suggestion(f"How many {rows} will active {link.parent} have {ahead}?", f"COUNT({child}.*{window} {scope}")
 
 
-def _columns(schema: Schema, table: TableProfile) -> Iterator[str]:
+def _columns(schema: Schema, table: TableProfile) -> Iterator[Suggestion]:
     if schema.tables[table.name].primary_key:
         usable = [c for c in _plain_columns(schema, table) if c.present >= MIN_ROWS and c.distinct > 1]
         for column in sorted(usable, key=lambda column: column.distinct):
             if column.kind == "numerical" or (column.kind == "categorical" and column.distinct <= MAX_CLASSES):
-                yield f"{_name(table.name)}.{_name(column.name)} FOR EACH {_name(table.name)}"
+                query = f"{_name(table.name)}.{_name(column.name)} FOR EACH {_name(table.name)}"
+                yield Suggestion(f"What is the {column.name} of a row of {table.name}?", query)
 
 
 def _plain_columns(schema: Schema, table: TableProfile) -> list[ColumnProfile]:

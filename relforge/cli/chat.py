@@ -1,6 +1,7 @@
 """`relforge chat`: the prompt appears at once, while the rest is imported and the database opens behind it."""
 
 import os
+import shlex
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -75,7 +76,7 @@ def _chat(args: Namespace) -> None:
         remarks.clear()
         conversation.handle(line)
     if (folder / FILE).exists():
-        screen.note(f"Saved. To go on: relforge chat --session {folder.name!r}")
+        screen.note(f"Saved. To go on: relforge chat --session {shlex.quote(folder.name)}")
 
 
 def _client(folder: Path, saved: "Saved") -> "Client | None":

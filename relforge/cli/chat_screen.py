@@ -13,7 +13,7 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from relforge.chat.answer import Answer, Code, Grid, Line
+from relforge.chat.answer import Answer, Aside, Code, Grid, Line
 from relforge.chat.saved import Origin, Saved, without_passwords
 from relforge.cli.console import out, plain
 
@@ -22,6 +22,16 @@ if TYPE_CHECKING:
 
 BAR_CELLS = 14
 TONES = {"plain": "", "title": "bold", "notice": "yellow", "hint": "dim"}
+AFTER = {
+    "baseline": "choosing tables",
+    "schema": "writing features",
+    "generator": "writing and picking features",
+    "filter": "computing features and measuring them",
+    "validation": "noting what worked",
+    "feedback": "working",
+    "final": "fitting the final model",
+}
+"""An event tells of a step that has ended. This is what follows it."""
 
 
 class Terminal:
@@ -40,14 +50,17 @@ class Terminal:
         self.note("/help lists commands, Tab completes names, Ctrl-C stops work and Ctrl-D leaves.\n")
 
     def show(self, answer: Answer) -> None:
-        for part in answer:
+        parts = [part for part in answer if not isinstance(part, Aside)]
+        for before, part in zip([None, *parts], parts, strict=False):
+            if isinstance(before, Grid) or (before and isinstance(part, Grid)):
+                out.print()
             if isinstance(part, Line):
                 out.print(Text(plain(part.text), TONES[part.tone]))
             elif isinstance(part, Code):
                 out.print(Text(plain(part.text), "cyan"), soft_wrap=True)
             elif isinstance(part, Grid):
                 out.print(_table(part))
-        if answer:
+        if parts:
             out.print()
 
     def note(self, text: str) -> None:
@@ -78,15 +91,14 @@ class Terminal:
         return agreed
 
     def progress(self, event: "Event") -> None:
-        """Scores stay on the screen; the steps between them pass through the spinner."""
-        place = f"round {event.round}" if event.round else event.agent
+        """Scores stay on the screen, and the spinner says what is going on between them."""
+        place, text = f"round {event.round}" if event.round else event.agent, plain(event.text)
         if event.score is not None:
-            out.print(
-                Text.assemble((plain(f"{place:<10}"), "dim"), f"{event.score:.4f}", (plain(f"  {event.text}"), "dim"))
-            )
-        elif spinner := self._spinner:
-            step = f"{place}, {event.agent}" if event.round else place
-            spinner.update(text=Text(plain(f"{step}: {event.text}"), "dim"))
+            out.print(Text.assemble((f"{place:<10}", "dim"), f"{event.score:.4f}", (f"  {text}", "dim")))
+        elif event.agent == "notice":
+            out.print(Text(text, "yellow"))
+        if spinner := self._spinner:
+            spinner.update(text=Text(AFTER.get(event.agent.split()[0], f"{place}: {text}"), "dim"))
 
     @contextmanager
     def working(self, doing: str) -> Iterator[None]:

@@ -16,9 +16,9 @@ from relforge.features.values import fingerprint
 from relforge.graph.acceptance import judge
 from relforge.graph.state import kept_steps
 from relforge.runs import records
-from relforge.runs.folder import claim
 from relforge.runs.search import Search
 from relforge.settings import Settings
+from relforge.tasks.examples import Examples
 from relforge.tasks.prepare import prepare
 from relforge.tasks.task import Task
 from relforge.tools.workbench import Steps
@@ -97,19 +97,37 @@ def hide(search: Search, table: str, column: str) -> Task:
         rest = _only(feature, {name: not reads(narrow(feature, {name: name})) for name in outcome})
         return None if rest and reads(rest) else rest
 
-    with closing(open_engine(bench.timeline.engine.database)) as engine:
-        examples = prepare(engine, task, search.settings.seed)
-        if search.state["steps"]:
-            _store(search, _each(search, remainder), [])
-        (search.folder / records.MANIFEST).unlink()
-        claim(search.folder, engine, examples, search.settings)
-    return examples.task
+    examples = _prepared(search, task)
+    if search.state["steps"]:
+        _store(search, _each(search, remainder), [])
+    return _adopt(search, examples)
+
+
+def reveal(search: Search, table: str, column: str) -> Task:
+    """Let new features read a column again. Close the search, and open it with the task returned."""
+    search.halt()
+    task = search.examples.task
+    hidden = [name for name in task.hide if name != f"{table}.{column}"]
+    examples = _prepared(search, task.model_copy(update={"hide": hidden}))
+    return _adopt(search, examples)
 
 
 def adopt_settings(folder: Path, settings: Settings) -> None:
     """Let the search in `folder` go on with other settings, such as another model."""
     if (path := folder / records.MANIFEST).exists():
         records.write(path, records.read(path, records.Manifest).model_copy(update={"settings": settings}))
+
+
+def _prepared(search: Search, task: Task) -> Examples:
+    with closing(open_engine(search.bench.timeline.engine.database)) as engine:
+        return prepare(engine, task, search.settings.seed)
+
+
+def _adopt(search: Search, examples: Examples) -> Task:
+    _outdate(search)
+    changes = {"task": examples.task, "visibility": examples.visibility}
+    records.write(search.folder / records.MANIFEST, search.manifest.model_copy(update=changes))
+    return examples.task
 
 
 def _dropped(search: Search) -> list[Trial]:

@@ -1,5 +1,7 @@
 """The tools with which a generator looks at the data and at the current model."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 from pydantic import BaseModel, Field
@@ -7,15 +9,25 @@ from pydantic import BaseModel, Field
 from relforge.database.sql import equal, quote
 from relforge.errors import QueryError
 from relforge.features.feature import ENTITY, Feature
+from relforge.features.library.library import Payoff
 from relforge.features.rewrite import base_tables, find_table, parse
 from relforge.tools import description
 from relforge.tools.aggregates import FORM, MIN_ROWS
 from relforge.tools.desk import MODELS_END, Desk, tool
 from relforge.tools.sharing import Sharing
-from relforge.tools.workbench import Workbench, column_id
+from relforge.tools.workbench import Steps, Workbench, column_id
 
 SLICED_COLUMNS, WEAK_SLICES, LISTED_TABLES = 15, 6, 60
 PARTS = ("low", "middling", "high", "NULL")
+
+
+class WeakSpot(NamedTuple):
+    payoff: Payoff
+    part: str
+    share: float
+    loss: float
+    """As a multiple of the mean loss."""
+    label: float | None
 
 
 class TablePage(BaseModel):
@@ -58,20 +70,31 @@ def query_aggregates(desk: Desk, args: AggregateQuery) -> str:
 @tool("weak_spots")
 def weak_spots(desk: Desk, args: Nothing) -> str:
     """The kinds of row on which the current model is most wrong."""
-    bench, evaluation = desk.bench, desk.bench.evaluate(desk.steps)
+    return spots_in_words(find_weak_spots(desk.bench, desk.steps), desk.sharing)
+
+
+def find_weak_spots(bench: Workbench, steps: Steps) -> list[WeakSpot]:
+    """Among the thirds of the strongest columns, those with the most excess loss."""
+    evaluation = bench.evaluate(steps)
     rows, labels = np.concatenate([fold.holdout for fold in bench.folds]), np.concatenate(evaluation.labels)
-    losses, slices = evaluation.losses / (evaluation.losses.mean() or 1), []
-    for payoff in [payoff for payoff in bench.payoffs(desk.steps) if payoff.is_number][:SLICED_COLUMNS]:
+    losses, spots = evaluation.losses / (evaluation.losses.mean() or 1), []
+    for payoff in [payoff for payoff in bench.payoffs(steps) if payoff.is_number][:SLICED_COLUMNS]:
         values = pd.Series(bench.validator.columns[column_id(payoff.feature, payoff.column)][rows])
         thirds = np.minimum(values.rank(pct=True) * 3 // 1, 2).fillna(3).to_numpy()
         worst = int(np.bincount(thirds.astype(int), losses - 1).argmax())
         if (chosen := thirds == worst).sum() >= MIN_ROWS:
-            label = f", mean label {labels[chosen].mean():.3g}" * (bench.study.target.type != "multiclass")
-            facts = f"{chosen.mean():.0%} of rows, {losses[chosen].mean():.2f} times the mean loss{label}"
-            meaning = desk.sharing.meaning(payoff.feature, payoff.column)
-            slices.append((-round((losses[chosen] - 1).sum(), 3), f"Where [{meaning}] is {PARTS[worst]}: {facts}"))
-    found = "\n".join(text for _, text in sorted(slices)[:WEAK_SLICES])
-    return desk.sharing.figure(found) or "No kind of row stands out."
+            label = None if bench.study.target.type == "multiclass" else labels[chosen].mean()
+            spots.append(WeakSpot(payoff, PARTS[worst], chosen.mean(), losses[chosen].mean(), label))
+    return sorted(spots, key=lambda s: (-round(s.share * (s.loss - 1), 6), s.payoff.column))[:WEAK_SLICES]
+
+
+def spots_in_words(spots: list[WeakSpot], sharing: Sharing) -> str:
+    lines = (
+        f"Where [{sharing.meaning(s.payoff.feature, s.payoff.column)}] is {s.part}: {s.share:.0%} of rows, "
+        f"{s.loss:.2f} times the mean loss" + ("" if s.label is None else f", mean label {s.label:.3g}")
+        for s in spots
+    )
+    return sharing.figure("\n".join(lines)) or "No kind of row stands out."
 
 
 @tool("unused_tables")

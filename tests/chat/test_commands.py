@@ -99,6 +99,27 @@ def test_an_idea_without_a_model_tries_the_library_on_it(shop):
     chat.session.close()
 
 
+def test_a_column_ignored_before_the_task_stays_hidden_until_that_is_undone(shop):
+    chat, sql = Chat(shop, name="ignoring"), f"/sql {RETURNED}"
+    chat.say("/ignore note")
+    chat.say(f"/task {CHURN}")
+    assert "is kept" not in chat.say(sql).screen
+    chat.say("/unignore orders.note")
+    assert "is kept" in chat.say(sql).screen
+    chat.session.close()
+
+
+@pytest.mark.parametrize("target", ["orders.status FOR EACH orders WHERE orders.id > 2", "customers.age"])
+def test_tasks_on_a_column_are_explained_too(shop, target):
+    chat, key = Chat(shop, name=target[:4]), "17850" if "age" in target else "40"
+    chat.say(f"/task {target}")
+    chat.say("/run 1")
+    assert "highest fifth" in chat.say("/errors").screen
+    assert f"For {key}:" in chat.say(f"/why {key}").screen
+    assert "rows that the model learnt from" in chat.say("/score").screen
+    chat.session.close()
+
+
 def test_steering_after_the_test_score_is_said_to_bias_it(chat):
     assert "optimistic" not in chat.say("/finish").screen
     chat.say(f"/sql {COMPLAINED}")

@@ -27,10 +27,11 @@ CALLS = {
     "Would a graph neural network do better?": [call("compare_graph_model", seconds=1)],
     "Score everyone today and save it as CSV": [call("score", file="risk.csv", explain=True)],
     "Save it there again": [call("score", file="risk.csv")],
+    "Predict their age instead": [call("set_task", query="customers.age")],
     "Give me the SQL for Postgres": [call("export_sql", dialect="Postgres")],
     "That is all": [call("finish", folder="churn")],
 }
-DECLINED = ("Who will stop buying next month?", "Save it there again")
+DECLINED = ("Who will stop buying next month?", "Save it there again", "Predict their age instead")
 
 
 def script(request):
@@ -73,7 +74,7 @@ def test_the_database_is_described_and_tasks_are_suggested(talk):
     assert re.search(r"customers +100 +3", described.screen)
     assert "TABLE orders" in described.results
     assert "COUNT(orders.*, 0, 30, days) = 0 FOR EACH customers" in suggested.results
-    assert "For each row of customers" in suggested.screen
+    assert "Which active customers will have no orders in the next 30 days?" in suggested.screen
 
 
 def test_the_task_and_its_labels_are_shown_and_a_paid_run_needs_consent(talk):
@@ -148,6 +149,11 @@ def test_everyone_is_scored_at_the_end_of_the_data_and_the_file_is_not_replaced_
     assert f"The data ends on {end}" in talk["Score everyone today and save it as CSV"].screen
     assert "Replace the existing" in talk["Save it there again"].questions[0]
     assert "reason_1" in scored
+
+
+def test_a_model_does_not_set_a_search_aside_unasked(talk):
+    assert "start anew" in talk["Predict their age instead"].questions[0]
+    assert talk["Predict their age instead"].state == talk["Save it there again"].state
 
 
 def test_the_sql_for_postgres_is_written(talk, workplace):

@@ -106,8 +106,9 @@ def test_a_models_words_stay_text(start):
     assert "[red]d" in screen
 
 
-@pytest.mark.parametrize("share", ["schema", "stats", "rows"])
+@pytest.mark.parametrize("share", ["schema", "rows"])
 def test_share_bounds_results_and_errors_whoever_ran_the_action(start, share):
+    """The whole conversation covers `stats`."""
     calls = [
         ("run_query", {"sql": "SELECT status, count(*) FROM orders GROUP BY 1"}),
         ("set_task", {"query": CHURN}),

@@ -8,7 +8,7 @@ from relforge.chat.actions.delivering import Export, Finish, Score
 from relforge.chat.actions.explaining import Errors, Graph, Why
 from relforge.chat.actions.exploring import Describe, Open, Query, Suggest
 from relforge.chat.actions.searching import Search, SetTask, Status, Try
-from relforge.chat.actions.steering import Add, Drop, Features, Ignore
+from relforge.chat.actions.steering import Add, Drop, Features, Ignore, Unignore
 from relforge.chat.answer import Answer, Aside, Line
 from relforge.chat.faults import Failure, Mistake, Question
 from relforge.chat.job import Job
@@ -20,7 +20,7 @@ from relforge.runs import records
 ACTIONS: tuple[type[Action], ...] = (
     *(Open, Describe, Query, Suggest),
     *(SetTask, Search, Try, Status),
-    *(Features, Add, Drop, Ignore),
+    *(Features, Add, Drop, Ignore, Unignore),
     *(Why, Errors, Graph),
     *(Finish, Score, Export),
 )

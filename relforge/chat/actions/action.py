@@ -69,7 +69,7 @@ class Action(BaseModel):
     @classmethod
     def _fits(cls, name: str, value: str) -> bool:
         try:
-            TypeAdapter(cls.model_fields[name].annotation).validate_python(value)
+            TypeAdapter(cls.model_fields[name].annotation or str).validate_python(value)
         except ValidationError:
             return False
         return True

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
+from itertools import takewhile
 from pathlib import Path
 from typing import Literal
 
@@ -9,7 +10,7 @@ import pandas as pd
 from pydantic import Field
 
 from relforge.chat.actions.action import Action
-from relforge.chat.answer import Answer, Aside, Code, Grid, Line, hint
+from relforge.chat.answer import Answer, Aside, Grid, Line, hint
 from relforge.chat.faults import Mistake, about_the_request
 from relforge.chat.moments import AT, moment, timeline_of
 from relforge.chat.session import STEERED_AFTER_TEST, Session
@@ -19,7 +20,7 @@ from relforge.runs.output import check_output, write_batches
 from relforge.tasks.rows import eligible_rows
 from relforge.tools.aggregates import MIN_ROWS
 
-ROWS_SHOWN, LINES_SHOWN = 8, 12
+ROWS_SHOWN = 8
 
 
 class Finish(Action):
@@ -48,6 +49,7 @@ class Finish(Action):
         ]
         return [
             Grid((result.metric, "validation", "test", "95% interval"), rows, needs="user"),
+            hint("These rows were kept out of the search, so their scores differ from those that it showed."),
             Aside(f"The final model has {result.features} features. No model is sent its test score."),
             Aside(f"Its {result.metric} on the validation rows is {_score(result.val)}.", needs="stats"),
             *[Line(STEERED_AFTER_TEST, "notice")] * (STEERED_AFTER_TEST in result.notices),
@@ -80,6 +82,10 @@ class Score(Action):
             rows = eligible_rows(timeline, run.manifest.task, at)
         if rows.empty:
             raise Mistake("No row meets the task's condition at that time, so nothing was scored. Choose another time.")
+        if run.manifest.visibility.own_time or not run.manifest.visibility.timed:
+            answer.append(
+                Line("This includes the rows that the model learnt from, on which it looks better.", "notice")
+            )
         is_ranked, tops, meter = run.result.type != "multiclass", [], run.drift_meter()
 
         def top(frame: pd.DataFrame) -> pd.DataFrame:
@@ -126,10 +132,10 @@ class Export(Action):
         folder.mkdir(parents=True, exist_ok=True)
         for path, text in texts.items():
             records.write_text(path, text)
-        start = "\n".join(str(exported).splitlines()[:LINES_SHOWN])
+        header = takewhile(lambda line: line.startswith("--"), exported.files.get("features.sql", "").splitlines())
         return [
-            Code(f"{start}\n...", needs="rows", instead=""),
             Line(f"Wrote {', '.join(map(_shown, texts))}."),
+            Line(" ".join(line.removeprefix("--").strip() for line in header), needs="rows", instead=""),
             *[Line(f"{len(exported.left_out)} features cannot be written for {dialect}.", "notice")]
             * bool(exported.left_out),
             *(Line(f"{name}: {why}", "notice", needs="rows") for name, why in exported.left_out.items()),

@@ -9,6 +9,7 @@ from pydantic import Field
 from relforge.chat.actions.action import Action
 from relforge.chat.answer import Answer, Grid, Line, cell
 from relforge.chat.faults import Mistake, Question, about_the_request
+from relforge.chat.kept import meaning
 from relforge.chat.moments import AT, moment, timeline_of
 from relforge.chat.session import Session
 from relforge.graph.state import Event
@@ -17,8 +18,7 @@ from relforge.runs.explain import strongest
 from relforge.runs.steering import current_steps
 from relforge.tasks.rows import eligible_rows
 from relforge.tools.aggregates import MIN_ROWS
-from relforge.tools.desk import Desk
-from relforge.tools.exploration import Nothing, weak_spots
+from relforge.tools.exploration import find_weak_spots, spots_in_words
 from relforge.tools.sharing import CELL_CHARACTERS
 
 REASONS, BANDS, WORST_ROWS = 6, 5, 5
@@ -55,7 +55,7 @@ class Why(Action):
             (meanings[name], value[:CELL_CHARACTERS], "raises it" if push > 0 else "lowers it")
             for name, value, push in reasons
         ]
-        return [*answer, Grid(("because of", "value", "which"), rows, [push for *_, push in reasons], needs="rows")]
+        return [*answer, Grid(("because of", "value", "effect"), rows, [push for *_, push in reasons], needs="rows")]
 
     def _among(self, rows: pd.DataFrame, key: list[str]) -> pd.DataFrame:
         parts = [self.key] if len(key) == 1 else next(csv.reader([self.key], skipinitialspace=True))
@@ -92,12 +92,17 @@ class Errors(Action):
         form = "{:,.4g}" if target.type == "regression" else "{:.0%}"
         calibration = [(name, *map(form.format, pair)) for name, pair in zip(names, means, strict=False)]
         worst = rows.iloc[np.argsort(-evaluation.losses, kind="stable")[:WORST_ROWS]]
-        spots = [weak_spots(Desk(bench, session.sharing(level), steps)).function(Nothing()) for level in ("rows", None)]
+        spots = find_weak_spots(bench, steps)
+        places = [
+            (f"{meaning(s.payoff.feature, s.payoff.column)} is {s.part}", f"{s.share:.0%}", f"{s.loss:.2f}")
+            for s in spots
+        ]
+        shareable = session.sharing().figure(spots_in_words(spots, session.sharing())) or None
+        place_heads = ("it errs most where", "rows", "times the usual error")
         return [
             Grid(heads, calibration, [m[1] for m in means], needs="stats" if len(bands[-1]) >= MIN_ROWS else "rows"),
-            Line("Its errors are largest here", "title", needs="stats"),
-            Line(spots[0], needs="user", instead=None if session.settings.share == "schema" else spots[1]),
-            Line("Its worst misses", "title", needs="user", instead=""),
+            *[Grid(place_heads, places, needs="user", instead=shareable)] * bool(spots),
+            Line("Its worst misses:", needs="user", instead=""),
             Grid(list(worst.columns), list(worst.itertuples(index=False)), needs="user"),
         ]
 
@@ -116,6 +121,7 @@ class Graph(Action):
         search = session.search
         if not self._by_user:
             session.ask(Question(f"Train a graph neural network for up to {self.seconds:g} s?"))
+        session.report(Event(0, "graph model", "preparing"))
         found = compare_graph_model(
             search.bench,
             current_steps(search),
@@ -124,9 +130,9 @@ class Graph(Action):
         )
         rows = [("the features", found.features_score), (f"graph network ({found.model})", found.score)]
         rows += [(f"a blend with {found.weight:.0%} of it", found.blend_score)] * bool(found.weight)
-        heads, scores = ("on one validation fold", search.examples.metric), [score for _, score in rows]
+        heads = ("on one validation fold", search.examples.metric)
         return [
-            Grid(heads, [(name, f"{score:.4f}") for name, score in rows], scores, needs="user", instead=""),
+            Grid(heads, [(name, f"{score:.4f}") for name, score in rows], needs="user", instead=""),
             Line(found.shared(session.sharing("rows")), needs="user", instead=found.shared(session.sharing())),
             Line(f"It had up to {self.seconds:g} s to train. The model in use is unchanged.", "hint"),
         ]

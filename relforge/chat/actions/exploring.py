@@ -10,11 +10,10 @@ from relforge.chat.faults import Failure, Mistake, Question, about_the_request
 from relforge.chat.overview import Overview
 from relforge.chat.saved import Origin, without_passwords
 from relforge.chat.session import Session
-from relforge.chat.suggestions import suggest_queries
+from relforge.chat.suggestions import Suggestion, suggest_tasks
 from relforge.errors import QueryError, suggest
 from relforge.features import guard
 from relforge.tasks.names import find
-from relforge.tasks.task import Task
 from relforge.tools.aggregates import FORM
 from relforge.tools.description import describe_database, describe_table
 from relforge.tools.sharing import RESULT_ROWS, Sharing
@@ -88,23 +87,18 @@ class Suggest(Action):
     tool, command, changes = "suggest_tasks", "suggest", False
 
     def run(self, session: Session) -> Answer:
-        if not (queries := suggestions(session)):
+        if not (found := list(enumerate(suggestions(session), 1))):
             return [Line("Nothing suggests itself: a task needs a table with a primary key and 30 rows or more.")]
-        rows = [(number, Task.parse(query).sentence) for number, query in enumerate(queries, 1)]
+        queries = "\n".join(f"{number}. {suggestion.query}" for number, suggestion in found)
         return [
-            Grid(
-                ("no.", "could be predicted"),
-                rows,
-                needs="user",
-                instead="\n".join(map("{}. {}".format, range(1, len(rows) + 1), queries)),
-            ),
+            Grid(("no.", "question"), [(n, s.question) for n, s in found], needs="user", instead=queries),
             Aside("These follow from keys and times alone. Others may suit the field better."),
-            hint("/task NUMBER sets one."),
+            *[hint("/task NUMBER sets one.")] * self._by_user,
         ]
 
 
-def suggestions(session: Session) -> list[str]:
-    return suggest_queries(session.database.schema, session.overview.profiles)
+def suggestions(session: Session) -> list[Suggestion]:
+    return suggest_tasks(session.database.schema, session.overview.profiles)
 
 
 def _tables(overview: Overview) -> Answer:

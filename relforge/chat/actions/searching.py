@@ -18,7 +18,7 @@ from relforge.chat.kept import is_about, kept_columns, listing, topic_words
 from relforge.chat.session import Session
 from relforge.errors import InputError
 from relforge.ml import metrics
-from relforge.runs import steering
+from relforge.runs import records, steering
 from relforge.tasks.examples import CUTOFF, Examples
 from relforge.tasks.task import QUERY_GUIDE, Metric, Task
 
@@ -46,8 +46,9 @@ class SetTask(Action):
 
     def run(self, session: Session) -> Answer:
         overview, earlier = session.overview, session.has_task and session.run_folder
-        with about_the_request():
-            task = self._task(session)
+        task = self._task(session)
+        if earlier and not self._by_user and (earlier / records.TRIALS).exists():
+            session.ask(Question("Set the present task and its search aside, and start anew?"))
         try:
             search = session.set_task(task)
         except InputError as error:
@@ -68,6 +69,7 @@ class SetTask(Action):
                 instead="\n".join(filter(None, shareable)),
             ),
             *notices(examples.notices),
+            *[hint("To use a column that was left out, start with --allow TABLE.COLUMN.")] * bool(examples.left_out),
             *[hint(f"The earlier task stays in {earlier}.")] * bool(earlier),
             *[hint("/run searches for features.")] * self._by_user,
         ]
@@ -80,8 +82,9 @@ class SetTask(Action):
         if query.isdecimal():
             if not (chosen := suggestions(session)[int(query) - 1 : int(query)]):
                 raise Mistake(f"There is no suggestion {query}. See /suggest.")
-            query = chosen[0]
-        return Task.parse(query, **fields)
+            query, fields = chosen[0].query, {"description": chosen[0].question} | fields
+        with about_the_request():
+            return Task.parse(query, **fields)
 
 
 class Search(Action):
@@ -156,7 +159,7 @@ def score_now(session: Session) -> float:
 
 def score_line(session: Session, before: float | None = None) -> Line:
     metric, score = session.search.examples.metric, score_now(session)
-    change = "" if before is None else f", from {before:.4f}"
+    change = "" if before is None else ", unchanged" if f"{before:.4f}" == f"{score:.4f}" else f", from {before:.4f}"
     return Line(f"Validation score {score:.4f}{change} ({METRICS[metric]}).", needs="stats")
 
 
@@ -167,9 +170,8 @@ def _go_on(session: Session, rounds: int | None, idea: str, free: bool) -> Answe
     if settings.llm and not free:
         if search.ledger.spent:
             raise Mistake("The search's token budget is spent. Search with `free`, or resume with a larger one.")
-        length = (
-            f"{rounds} round{'s' * (rounds > 1)}" if rounds and before["round"] else f"up to {settings.rounds} rounds"
-        )
+        count = rounds if rounds and before["round"] else settings.rounds
+        length = "up to " * (count > 1 and not (rounds and before["round"])) + f"{count} round{'s' * (count > 1)}"
         cap = f"about {settings.token_budget:,} tokens in all" if settings.token_budget else "no limit on tokens"
         session.ask(Question(f"Search with {settings.llm} for {length} ({cap})? That may cost money."))
     elif size >= LONG_ROWS and not before["round"]:
@@ -183,13 +185,15 @@ def _go_on(session: Session, rounds: int | None, idea: str, free: bool) -> Answe
     shareable = "\n".join(in_words(trial, sharing) for trial in written)
     earlier = (before["scores"] or state["scores"][:1])[-1]
     gained = metrics.gain(search.examples.metric, state["scores"][-1], earlier) > 0
+    answer: Answer = [Grid(("tried", "why", "outcome"), rows, needs="user", instead=shareable)] if rows else []
+    if state["steps"] != before["steps"]:
+        answer.append(listing(session, kept_columns(session)))
+    ending = f"It ended because {state['stopped']}."
     return [
-        *[Grid(("tried", "why", "outcome"), rows, needs="user", instead=shareable)] * bool(rows),
-        listing(session, kept_columns(session)),
+        *answer,
         score_line(session, earlier),
-        Aside(f"The score {'improved' if gained else 'did not improve'}. It ended because {state['stopped']}."),
-        *[Line(f"It ended because {state['stopped']}.", "notice", needs="user", instead="")]
-        * ("budget" in state["stopped"]),
+        Aside(f"The score {'improved' if gained else 'did not improve'}."),
+        Line(ending, "notice") if "budget" in ending else Aside(ending),
     ]
 
 

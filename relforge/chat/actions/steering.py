@@ -69,10 +69,14 @@ class Add(Action):
             raise Failure(str(trial.error).split("\nLINE ")[0], sharing.error(str(trial.error), trial.may_quote_cells))
         if not trial.effect:
             return [*shown, Line(f"{feature.name} adds nothing. {trial.error}")]
-        verdict = f"{feature.name} is {'kept' if trial.outcome == 'kept' else 'not kept'}: "
-        said = (verdict + effect_in_words(trial.effect, level) + "." for level in (session.sharing("rows"), sharing))
+        # Its effect is measured against a refit on fewer columns, so only the difference compares with other scores.
+        effect, is_kept = trial.effect, trial.outcome == "kept"
+        verdict = f"{feature.name} is {'kept' if is_kept else 'not kept'}: "
+        verdict += effect_in_words(effect, session.sharing("schema"))
+        figures = f" (gain {effect.gain:+.4f}, standard error {effect.error:.4f})."
+        answer = [*shown, Line(verdict + figures, needs="stats", instead=f"{verdict}.")]
         own = [column for column in kept_columns(session) if column.feature.id == feature.id]
-        return [*shown, Line(next(said), needs="user", instead=next(said)), *[listing(session, own)] * bool(own)]
+        return [*answer, listing(session, own), score_line(session)] if is_kept else answer
 
 
 class Drop(Action):
@@ -98,7 +102,7 @@ class Ignore(Action):
     column: str = Field(min_length=1, description="table.column")
 
     def run(self, session: Session) -> Answer:
-        table, column = self._resolve(session)
+        table, column = _column(session, self.column)
         if f"{table}.{column}" in session.saved.ignored:
             return [Line(f"{table}.{column} is ignored already.")]
         spec = session.database.schema.tables[table]
@@ -116,12 +120,29 @@ class Ignore(Action):
             Aside("Columns in other tables that hold the same facts are still used."),
         ]
 
-    def _resolve(self, session: Session) -> tuple[str, str]:
-        columns, name = {".".join(pair): pair for pair in session.overview.columns}, self.column.replace('"', "")
-        whole = find(name, columns)
-        matches = [whole] if whole else [key for key, (_, column) in columns.items() if find(name, [column])]
-        if not matches:
-            raise Mistake(f"There is no column {name!r}. {suggest(name, columns)}")
-        if len(matches) > 1:
-            raise Mistake(f"Several tables have that column. Name one of: {', '.join(matches[:20])}.")
-        return columns[matches[0]]
+
+class Unignore(Action):
+    """Let new features read an ignored column again."""
+
+    tool, command, typed = "unignore_column", "unignore", ("column",)
+    column: str = Field(min_length=1, description="table.column")
+
+    def run(self, session: Session) -> Answer:
+        table, column = _column(session, self.column)
+        if f"{table}.{column}" not in session.saved.ignored:
+            raise Mistake(f"{table}.{column} was not ignored in this session.")
+        session.hide(table, column, undo=True)
+        return [
+            Line(f"New features may read {table}.{column}. Those that were removed do not come back by themselves.")
+        ]
+
+
+def _column(session: Session, given: str) -> tuple[str, str]:
+    columns, name = {".".join(pair): pair for pair in session.overview.columns}, given.replace('"', "")
+    whole = find(name, columns)
+    matches = [whole] if whole else [key for key, (_, column) in columns.items() if find(name, [column])]
+    if not matches:
+        raise Mistake(f"There is no column {name!r}. {suggest(name, columns)}")
+    if len(matches) > 1:
+        raise Mistake(f"Several tables have that column. Name one of: {', '.join(matches[:20])}.")
+    return columns[matches[0]]
