@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from relforge.charts.svg import COLOURS, GRID, INK, MUTED, drawing, element, text
 
@@ -55,7 +56,11 @@ def _columns(names: list[str], arrows: Sequence[Arrow]) -> list[list[str]]:
 
 def _box(box: Box, x: float, y: float, is_first: bool) -> str:
     colour, room = STRONG if is_first or box.share is not None else WEAK, WIDTH - 20
-    look = {"fill": "#eef4fe" if is_first else "#fff", "stroke": colour, "stroke_width": 2 if is_first else 1}
+    look: dict[str, Any] = {
+        "fill": "#eef4fe" if is_first else "#fff",
+        "stroke": colour,
+        "stroke_width": 2 if is_first else 1,
+    }
     parts = [
         element("rect", x=x, y=y, width=WIDTH, height=HEIGHT, rx=7, **look),
         text(
@@ -81,7 +86,12 @@ def _arrow(arrow: Arrow, start: Point, end: Point) -> tuple[str, str]:
         (x + WIDTH * (x <= other), y + HEIGHT / 2) for (x, y), (other, _) in ((start, end), (end, start))
     )
     colour = STRONG if arrow.is_strong else WEAK
-    halo = {"stroke": "#fff", "stroke_width": 4, "paint_order": "stroke", "fill": INK if arrow.is_strong else MUTED}
+    halo: dict[str, Any] = {
+        "stroke": "#fff",
+        "stroke_width": 4,
+        "paint_order": "stroke",
+        "fill": INK if arrow.is_strong else MUTED,
+    }
     if x1 == x2:
         y1, y2 = (y1 + 18, y2 - 18) if y1 <= y2 else (y1 - 18, y2 + 18)
         bend = x1 + LOOP

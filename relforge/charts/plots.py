@@ -37,7 +37,7 @@ def plot(title: str, series: Sequence[Series], x: Axis, y: Axis, width: int = 34
     bottom = top + height - 26 - LINE_HEIGHT * bool(x.label)
     up = Scale(y, np.concatenate([[], *(np.ravel(one.y) for one in series)]), bottom, top)
     levels = up.ticks(max(5, height // 45))
-    left = 10 + LINE_HEIGHT * bool(y.label) + CHARACTER_WIDTH * min(16, max((len(n) for _, n in levels), default=0))
+    left = 14 + LINE_HEIGHT * bool(y.label) + CHARACTER_WIDTH * min(16, max((len(n) for _, n in levels), default=0))
     along = Scale(x, np.concatenate([[], *(np.ravel(one.x) for one in series)]), left, width - 16)
     parts = [*legend, *_frame(along, up, levels, along.ticks(max(3, width // 65)))]
     for one, colour in zip(series, colours, strict=True):
@@ -81,7 +81,7 @@ def _frame(along: Scale, up: Scale, levels: list[tuple[float, str]], marks: list
 def _marks(series: Series, colour: str, along: Scale, up: Scale) -> Iterator[str]:
     xs, ys = along.place(series.x), up.place(series.y)
     tips = series.tips or [""] * len(xs)
-    shown = np.flatnonzero(np.isfinite(xs) & np.isfinite(ys))
+    shown = np.flatnonzero(np.isfinite(xs) & np.isfinite(ys)).tolist()
     if series.style == "bars":
         half, base = 0.42 * float(along.place(1) - along.place(0)), float(np.clip(up.place(0), up.end, up.start))
         for i in shown:

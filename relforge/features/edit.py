@@ -15,7 +15,7 @@ def narrow(feature: Feature, names: dict[str, str]) -> Feature:
         "subjects": {new: feature.subjects[old] for old, new in names.items() if old in feature.subjects},
     }
     if feature.kind == "bag":
-        return Feature(**feature.model_dump() | described | {"name": names[feature.name]})
+        return Feature.model_validate(feature.model_dump() | described | {"name": names[feature.name]})
     query = parse(feature.sql)
     if feature.origin == "library":
         query.set(
@@ -27,7 +27,7 @@ def narrow(feature: Feature, names: dict[str, str]) -> Feature:
         # Other clauses of a query that someone else wrote may refer to its outputs, so it stays whole.
         outputs = [_named(exp.column(old, "feature", quoted=True), new) for old, new in names.items()]
         query = exp.select(*outputs).from_(query.subquery("feature"))
-    return Feature(**feature.model_dump() | described | {"sql": render(query)})
+    return Feature.model_validate(feature.model_dump() | described | {"sql": render(query)})
 
 
 def output_names(feature: Feature) -> list[str]:

@@ -36,7 +36,7 @@ class Curves(BaseModel):
         roc, fine, coarse = [], ends(POINTS), ends(2 * GROUPS)
         if is_class and 0 < found[-1] < taken[-1]:
             wrong = taken - found
-            roc = [[0, 0], *np.c_[wrong[fine] / wrong[-1], found[fine] / found[-1]].tolist()]
+            roc = [(0, 0), *np.c_[wrong[fine] / wrong[-1], found[fine] / found[-1]].tolist()]
         means = np.c_[by_group(np.cumsum(-values * rows)), by_group(found)] / by_group(taken)[:, None]
         top = np.c_[taken / taken[-1], found / taken][coarse]
         return cls(roc=roc, calibration=means.tolist(), top=top.tolist())

@@ -71,7 +71,7 @@ def finish(search: Search, settled: bool = False) -> Run:
         round_scores=state["scores"],
         stopped=state["stopped"] or "stopped early",
         blend=weights,
-        graph=graph and graph.verdict,
+        graph=graph.verdict if graph else None,
         rows={part: int((examples.split == part).sum()) for part in ("train", "val", "test")},
         features=len(final.features.columns),
         feature_values=bench.feature_values,

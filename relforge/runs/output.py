@@ -26,7 +26,7 @@ def check_output(out: Path, run: Run, source: Any, inputs: Iterable[Path | str |
     if out.suffix.lower() not in (*SEPARATORS, ".parquet") or out.is_dir():
         raise InputError(f"Cannot tell the format of {out}. Give --out a file name that ends with .csv or .parquet.")
     labels = run.manifest.task.labels
-    places = {
+    places: dict[str, list[Any]] = {
         "an input": [*inputs, labels if isinstance(labels, Path) else None],
         "a part of the run": [run.folder / name for name in RUN_TABLES],
         "in the source": [],

@@ -51,7 +51,8 @@ def refit(
     # Opening it for scoring finds a missing column before the folder is made.
     Scorer(run, connect_needed(manifest, needed, database), needed).close()
     settings = manifest.settings.model_copy(update={"llm": None, "role_llms": {}, "replay": None, "memory_dir": None})
-    with _Settled(database, chosen, folder, settings, progress=progress) as search:
+    search = _Settled(database, chosen, folder, settings, progress=progress)
+    with search:
         require(queries, search.bench.compute(queries))
         steps = [search.bench.library.baseline(), queries]
         search.outcome = initial_state(0)

@@ -21,6 +21,7 @@ from relforge.runs import records
 from relforge.runs.checksums import verify
 from relforge.runs.drift import DriftMeter
 from relforge.runs.export import Export, export
+from relforge.runs.export_scoring import batches_in_database
 from relforge.runs.needs import SchemaFile, connect_needed, needed_columns
 from relforge.runs.records import KeptFeatures, Manifest, Result
 from relforge.runs.scorer import Batch, Rows, Scorer
@@ -48,21 +49,35 @@ class Run:
         self._open: dict[tuple[bool, bool], tuple[Database, SchemaFile, Scorer]] = {}
 
     def features(
-        self, source: Any, rows: Rows | None = None, *, at: At = None, schema: SchemaFile = None
+        self,
+        source: Any,
+        rows: Rows | None = None,
+        *,
+        at: At = None,
+        schema: SchemaFile = None,
+        in_database: bool = False,
     ) -> pd.DataFrame:
         """The rows with the kept features. A bag has a column for each item that the model knows."""
         if isinstance(source, Remote):
             return _joined(self.distributed(source, rows, at=at, schema=schema, features_only=True).frames())
-        batches = self.batches(source, rows, at=at, schema=schema, features_only=True)
+        batches = self.batches(source, rows, at=at, schema=schema, features_only=True, in_database=in_database)
         return _joined(batch.features() for batch in batches)
 
     def predict(
-        self, source: Any, rows: Rows | None = None, *, at: At = None, schema: SchemaFile = None, explain: bool = False
+        self,
+        source: Any,
+        rows: Rows | None = None,
+        *,
+        at: At = None,
+        schema: SchemaFile = None,
+        explain: bool = False,
+        in_database: bool = False,
     ) -> pd.DataFrame:
         """The rows with a `prediction`: the probability of 1, the value, or the class. `explain` adds the reasons."""
         if isinstance(source, Remote):
             return _joined(self.distributed(source, rows, at=at, schema=schema, explain=explain).frames())
-        return _joined(batch.predictions(explain) for batch in self.batches(source, rows, at=at, schema=schema))
+        batches = self.batches(source, rows, at=at, schema=schema, in_database=in_database)
+        return _joined(batch.predictions(explain) for batch in batches)
 
     def distributed(
         self,
@@ -101,13 +116,18 @@ class Run:
         schema: SchemaFile = None,
         progress: Progress | None = None,
         features_only: bool = False,
+        in_database: bool = False,
     ) -> Iterator[Batch]:
         """The same work in parts of bounded memory. Each offers `features()` and `predictions()`.
 
         With `features_only`, a graph model is not run, and its tables are not read.
+        With `in_database`, a PostgreSQL, MySQL or DuckDB source computes the features itself.
         """
         _check_asked(rows, at)
         parts = at is not None, bool(self.graph_weight) and not features_only
+        if in_database:
+            yield from batches_in_database(self, source, rows, at, with_graph=parts[1])
+            return
         if not isinstance(source, Database):
             with closing(self._scorer(source, schema, progress, *parts)) as scorer:
                 yield from scorer.batches(scorer.rows(rows, at))
@@ -169,7 +189,10 @@ class Run:
     @cached_property
     def graph(self) -> GraphModel | None:
         """The graph model, if one is blended in. Only then does scoring need PyTorch."""
-        return GraphModel.load(self.folder / records.MODEL) if self.graph_weight else None
+        if not self.graph_weight:
+            return None
+        verify(self.folder, f"{records.MODEL}/")
+        return GraphModel.load(self.folder / records.MODEL)
 
     def _scorer(
         self, source: Any, schema: SchemaFile, progress: Progress | None, with_where: bool, with_graph: bool

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from relforge.ml.rdl import GraphModel
     from relforge.runs.run import Run
 
-Rows = pd.DataFrame | str | Path
+Rows: TypeAlias = pd.DataFrame | str | Path
 BATCH_ROWS = 250_000
 BATCH_CELLS = 32_000_000
 

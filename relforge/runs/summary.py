@@ -107,7 +107,7 @@ def _gain(metric: Metric, labels: np.ndarray, new: np.ndarray, old: np.ndarray) 
 def _groups(code: Code, values: np.ndarray, predicted: np.ndarray, observed: np.ndarray) -> list[Group]:
     bins = Bins.learn(code, values, int(np.clip(len(values) // ROWS_A_GROUP, 3, MOST_GROUPS)))
     places, groups = bins.place(values), []
-    for group in np.flatnonzero(bins.counts):
+    for group in np.flatnonzero(bins.counts).tolist():
         inside = np.flatnonzero(places == group)
         is_number = code.kind != "category" and group <= len(bins.edges)
         groups.append(

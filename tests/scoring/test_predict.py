@@ -52,6 +52,13 @@ def test_only_the_needed_tables_and_columns_have_to_exist(run, expected):
     pd.testing.assert_frame_equal(run.predict(least, at=AT), expected)
 
 
+def test_an_unknown_key_is_scored_and_repeated_rows_are_kept(run, source, expected):
+    known = expected.iloc[9]
+    scored = run.predict(source, pd.DataFrame({"id": [known.id, "nobody", known.id], "cutoff": AT})).prediction
+    assert list(scored[::2]) == pytest.approx([known.prediction] * 2, abs=1e-6)
+    assert 0 < scored[1] < 1
+
+
 def test_at_scores_those_who_pass_where_and_now_is_the_present(run, source, expected):
     orders = tables()["orders"]
     assert set(expected.id) == set(orders.customer[orders.placed <= AT]) != set(tables()["customers"].id)

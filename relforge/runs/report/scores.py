@@ -1,7 +1,7 @@
 """The test score beside its baselines."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from relforge.charts.axis import Axis, Scale
 from relforge.charts.svg import COLOURS, GRID, MUTED, element
@@ -67,7 +67,7 @@ def verdict(run: "Run") -> str:
 
 
 def _mark(scale: Scale, score: float | None, interval: list[float], colour: str) -> str:
-    def line(start: float, end: float, **look: object) -> str:
+    def line(start: float, end: float, **look: Any) -> str:
         return element("line", x1=f"{start:.1f}%", x2=f"{end:.1f}%", y1=8, y2=8, stroke_linecap="round", **look)
 
     parts = [line(0, 100, stroke=GRID)]
