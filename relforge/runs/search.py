@@ -17,6 +17,8 @@ from relforge.agents.roles import Agents, Trial
 from relforge.budget import Budget
 from relforge.database.database import Database
 from relforge.database.visibility import Timeline
+from relforge.engines import open_engine
+from relforge.errors import InputError
 from relforge.graph.loop import build, initial_state
 from relforge.graph.state import Context, Event, State
 from relforge.llm import BudgetSpent, Ledger
@@ -52,6 +54,8 @@ class Search(AbstractContextManager["Search"]):
         self.report = progress or (lambda event: None)
         check_free(folder, resume)
         if settings.rdl:
+            if database.engine != "duckdb":
+                raise InputError("A graph model holds its tables in memory, so it cannot run on Spark. Remove --rdl.")
             require_extra()
         with ExitStack() as stack:
             limit = settings.memory_limit and f"{ENGINE_MEMORY_SHARE * settings.memory_limit:.2f}GB"
@@ -94,6 +98,8 @@ class Search(AbstractContextManager["Search"]):
             self._invoke(None)
         elif not state["stopped"]:
             self._invoke(state)
+        else:
+            self._write_trials()  # a kill may have come just after the last checkpoint
 
     def more(self, rounds: int | None = None, hint: str = "", free: bool = False) -> None:
         """Go on after any ending: for exactly `rounds` by the last team, or else for as long as rounds gain.

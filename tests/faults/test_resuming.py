@@ -1,6 +1,6 @@
 """A stopped run resumes to the same result, and pays for no reply twice.
 
-To resume from every write of the run, not only a few, set RELFORGE_TEST_EVERY_STAGE=1.
+To resume from every write of the run, not only a few, set RELFORGE_TEST_STAGES to a range such as 0:100.
 """
 
 import os
@@ -21,13 +21,13 @@ from tests.agents import club
 from tests.faults.scenario import SCRIPT, command, outcome, paid, run
 from tests.provider_server import Failure, ProviderServer, Reply
 
-STAGES = ["lessons.jsonl", "shortlist", "report.html"]
+STAGES = ["shortlist", "checkpoint"]
 
 
 def test_a_kill_after_any_write(whole, tmp_path):
-    stages = whole.stages
-    if not os.environ.get("RELFORGE_TEST_EVERY_STAGE"):
-        stages = [next(stage for stage in reversed(stages) if name in stage[0]) for name in STAGES]
+    stages = [next(stage for stage in reversed(whole.stages) if name in stage[0]) for name in STAGES]
+    if chosen := os.environ.get("RELFORGE_TEST_STAGES"):
+        stages = whole.stages[slice(*map(int, chosen.split(":")))]
     for name, stage in stages:
         folder = shutil.copytree(stage, tmp_path / stage.name)
         _, requests = run(whole.source, folder, resume=True)
