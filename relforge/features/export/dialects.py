@@ -1,6 +1,7 @@
 """How each engine spells what DuckDB means. Every template here is run on its engine and compared by the tests."""
 
 import json
+import re
 import sys
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
@@ -49,7 +50,7 @@ class Dialect:
         return ".".join(map(self.quote, name.split(".")))
 
     def text(self, value: str) -> str:
-        sql = exp.Literal.string(value).sql(self.name)
+        sql = literal(value) if re.fullmatch(r"[\w .:-]*", value) else exp.Literal.string(value).sql(self.name)
         if self.name == "spark":
             return sql.replace("${", "$\\u007B")  # Spark fills in ${variables}, even inside quotes
         return f"_utf8mb4{sql}" if self.name == "mysql" and not value.isascii() else sql
@@ -115,7 +116,7 @@ POSTGRES = Dialect(
         "position": "STRPOS({0}, {1})",
         "list_length": "CARDINALITY({0})",
         "words": '(SELECT ARRAY_AGG(m[1] COLLATE "default") '
-        'FROM REGEXP_MATCHES({0} COLLATE "und-x-icu", {1}, \'g\') AS m)',
+        "FROM REGEXP_MATCHES({0} COLLATE \"und-x-icu\", {1}, 'g') AS m)",
         "split": "REGEXP_SPLIT_TO_ARRAY({0}, {1})",
         "unnest": "UNNEST({0}) AS {1}({2})",
         "median": "PERCENTILE_CONT({1}) WITHIN GROUP (ORDER BY {0})",
@@ -168,7 +169,7 @@ MYSQL = Dialect(
     },
     session=("SET sql_mode = ''",),
     prefix="/*M! SET STATEMENT join_cache_level = 4, join_buffer_size = 16777216, join_buffer_space_limit = 268435456, "
-    "tmp_memory_table_size = 268435456, max_heap_table_size = 268435456, time_zone = '+00:00' FOR */\n",
+    "time_zone = '+00:00' FOR */\n",
 )
 SPARK = Dialect(
     "spark",

@@ -160,9 +160,9 @@ class Lowering:
 
     def _readable(self, block: Block) -> Block:
         """The block with names that say what they hold, in place of the shape's hashes."""
-        words = {name: re.findall(r'"(\w+)"', sql)[:1] or ["value"] for name, sql in self.shape.event_columns.items()}
+        words = {name: _telling_words(sql) for name, sql in self.shape.event_columns.items()}
         for name, aggregate in self.shape.aggregates.items():
-            read = [words[column][0] for column in words if column in aggregate.sql]
+            read = ["_".join(words[column]) for column in words if column in aggregate.sql]
             words[name] = [aggregate.function, *read[:1]]
         names, taken = {}, {name.lower() for name in self.identity}
         for name, parts in words.items():
@@ -178,6 +178,12 @@ class Lowering:
 
 def listed(columns: dict[str, str]) -> str:
     return ", ".join(f"{sql} AS {name}" for name, sql in columns.items())
+
+
+def _telling_words(sql: str) -> list[str]:
+    """The first functions, columns and constants of an expression."""
+    found = re.findall(r"""\b(?!CAST|WHEN|AND|OR|NOT)(\w+)\(|"(\w+)"|= '?(\w+)""", sql)
+    return list(dict.fromkeys(map("".join, found)))[:3] or ["value"]
 
 
 def _bucket(moment: str, seconds: float) -> str:
