@@ -83,6 +83,10 @@ class Engine:
     def value(self, sql: str) -> Any:
         return self.rows(sql)[0][0]
 
+    def quantiles(self, select: str, levels: list[float]) -> list[Any]:
+        """The values at these ascending levels among the numbers `v` of a query; none if it has none."""
+        return self.value(f"SELECT quantile_disc(v, {levels}) FROM ({select})") or []
+
     def store(self, name: str, data: pd.DataFrame | pa.Table) -> None:
         """Copy `data` into the table `name`, replacing it."""
         self._cursor.register("_rf_incoming", data)

@@ -34,7 +34,7 @@ from relforge.tasks.rows import eligible_query
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-SHIPPED = (records.MANIFEST, records.RESULT, records.FEATURES, SUMMARY, CHECKSUMS, f"{records.MODEL}/*")
+SHIPPED = (records.MANIFEST, records.RESULT, records.FEATURES, SUMMARY, CHECKSUMS, f"{records.MODEL}/**/*")
 JOINS_AT_ONCE = 8
 DRIFT = "_rf_drift"
 Output = Callable[[Batch], pd.DataFrame]
@@ -81,7 +81,8 @@ def score(scorer: Scorer, rows: Rows | None, at: str | datetime | None, features
         for number, (frame, _) in enumerate(nested):
             # Each join of a stage holds a sort in memory.
             wide = (wide.localCheckpoint() if number and not number % JOINS_AT_ONCE else wide).join(frame, ROW, "left")
-        files = {p.relative_to(run.folder).as_posix(): p.read_bytes() for n in SHIPPED for p in run.folder.glob(n)}
+        paths = [path for pattern in SHIPPED for path in run.folder.glob(pattern) if path.is_file()]
+        files = {path.relative_to(run.folder).as_posix(): path.read_bytes() for path in paths}
         output = methodcaller("features") if features_only else methodcaller("predictions", explain)
         return _scored(run, wide, _Work(files, identity, [names for _, names in nested], output), computer.size)
 
@@ -120,7 +121,7 @@ class _Work:
     def __call__(self, parts: Any) -> Iterator[pa.RecordBatch]:
         with tempfile.TemporaryDirectory(prefix="relforge-") as scratch:
             for name, content in self.files.items():
-                (path := Path(scratch, name)).parent.mkdir(exist_ok=True)
+                (path := Path(scratch, name)).parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(content)
             run = load(scratch)
             for part in filter(len, parts):

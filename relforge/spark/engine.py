@@ -5,7 +5,7 @@ import time
 import uuid
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import duckdb
 import pandas as pd
@@ -25,7 +25,7 @@ from relforge.features.worker import out_of_time
 from relforge.spark.loader import by_position
 from relforge.spark.session import SparkFailure, reported
 from relforge.spark.source import SparkDatabase
-from relforge.spark.translate import SparkTranslator
+from relforge.spark.translate import QUANTILE_ACCURACY, SparkTranslator
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -62,6 +62,21 @@ class SparkEngine(Engine):
     def arrow(self, sql: str, given: pa.Table | None = None, deadline: float = float("inf")) -> pa.Table:
         return self._copy.arrow(self._fetched(sql, deadline), given)
 
+    def quantiles(self, select: str, levels: list[float]) -> list[Any]:
+        """Exact, though Spark's estimates are not: only the values near an estimate have to be sorted."""
+        margins = [min(1, max(0, level + side / QUANTILE_ACCURACY)) for level in levels for side in (-3, 3)]
+        bounds, highest = self.rows(f"SELECT quantile_disc(v, {margins}), max(v) FROM ({select})")[0]
+        if highest is None:
+            return []
+        *bounds, highest = (f"CAST({v} AS DOUBLE)" if isinstance(v, float) else v for v in (*bounds, highest))
+        brackets = zip(bounds[::2], bounds[1::2], strict=True)
+        rounded_up = " ".join(f"WHEN v <= {low} THEN {low} WHEN v <= {high} THEN v" for low, high in brackets)
+        coarse = f"SELECT CASE {rounded_up} ELSE {highest} END AS v FROM ({select}) WHERE v IS NOT NULL"
+        counts = f"SELECT v, count(*) AS n FROM ({coarse}) GROUP BY v"
+        ranks = f"SELECT v, sum(n) OVER (ORDER BY v) AS place, sum(n) OVER () AS total FROM ({counts})"
+        found = ", ".join(f"min(CASE WHEN place >= total * {level} THEN v END)" for level in levels)
+        return list(self.rows(f"SELECT {found} FROM ({ranks})")[0])
+
     def store(self, name: str, data: pd.DataFrame | pa.Table) -> None:
         self._copy.store(name, data)
         self._forget(("", name))
@@ -72,8 +87,7 @@ class SparkEngine(Engine):
 
     def close(self) -> None:
         """The session stays, since it may be the user's and is slow to start."""
-        with suppress(SparkFailure):
-            self.drop(*self._published)
+        self.drop(*self._published)
         self._copy.close()
 
     def dataframe(self, query: str | exp.Query) -> "DataFrame":
@@ -140,9 +154,10 @@ class SparkEngine(Engine):
         return name
 
     def drop(self, *views: str) -> None:
-        for name in views:
-            self._published.discard(name)
-            with reported():
+        self._published.difference_update(views)
+        # Tidying up must not hide the failure that came before it.
+        with suppress(SparkFailure), reported():
+            for name in views:
                 self.session.catalog.dropTempView(name)
 
     def _fetched(self, sql: str, deadline: float) -> str:

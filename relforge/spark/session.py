@@ -51,7 +51,7 @@ def spark_session(master: str | None = None) -> "SparkSession":
     master = master or os.environ.get(MASTER_VARIABLE) or None
     try:
         if master and master.startswith("sc://"):
-            return _connected(SparkSession.builder.remote(master).getOrCreate())
+            return _connected(SparkSession.builder.remote(master).getOrCreate(), master)
         return _running(master) or _started(master)
     except _failures() as error:
         raise InputError(
@@ -82,8 +82,14 @@ def _running(master: str | None) -> "SparkSession | None":
     except PySparkRuntimeError:
         return None
     if master and (current := session.conf.get("spark.master")) != master:
-        raise InputError(f"This process already runs Spark on {current}, not {master}. Stop it, or name no master.")
+        raise _occupied(str(current), master)
     return session
+
+
+def _occupied(current: str, asked: str) -> InputError:
+    return InputError(
+        f"This process already uses Spark on {current}, not {_public(asked)}. Stop it, or name no master."
+    )
 
 
 def _started(master: str | None) -> "SparkSession":
@@ -93,8 +99,9 @@ def _started(master: str | None) -> "SparkSession":
     gigabytes = max(1, int(DRIVER_MEMORY_SHARE * psutil.virtual_memory().total / 2**30))
     os.environ.setdefault("SPARK_DRIVER_MEMORY", f"{gigabytes}g")
     builder = SparkSession.builder.appName("relforge").config("spark.ui.showConsoleProgress", "false")
-    builder = builder.config("spark.log.level", "FATAL")
     if is_local := master.startswith("local") if master else not _is_configured():
+        # On a cluster the log stays, as only it says that a job is waiting for executors.
+        builder = builder.config("spark.log.level", "FATAL")
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
     session = (builder.master(master) if master else builder).getOrCreate()
@@ -108,10 +115,13 @@ def _is_configured() -> bool:
     return any(name in os.environ for name in ("PYSPARK_GATEWAY_PORT", "SPARK_CONF_DIR", "SPARK_HOME", "SPARK_REMOTE"))
 
 
-def _connected(session: Any) -> "SparkSession":
-    """The client would otherwise try a mistyped URL for ten minutes."""
+def _connected(session: Any, url: str) -> "SparkSession":
+    from pyspark.sql.connect.client import DefaultChannelBuilder
     from pyspark.sql.connect.client.retries import DefaultPolicy
 
+    if session.client.host != DefaultChannelBuilder(url).host:
+        raise _occupied(session.client.host, url)
+    # The client would otherwise try a mistyped URL for ten minutes.
     usual = session.client.get_retry_policies()
     session.client.set_retry_policies([DefaultPolicy(max_retries=CONNECT_RETRIES)])
     session.conf.get("spark.sql.shuffle.partitions")

@@ -7,8 +7,8 @@ from sqlglot.transforms import eliminate_qualify, eliminate_semi_and_anti_joins
 from relforge.features.export.expressions import Rewriter, rule
 from relforge.features.export.translate import Translator
 
-# Exact quantiles would gather every distinct value in one task. These are off by at most one rank in this many.
-QUANTILE_ACCURACY = 100_000
+# Spark's exact quantiles hold every distinct value in one task. Its estimates are off by one rank in this many.
+QUANTILE_ACCURACY = 10_000
 FUNCTIONS = {
     # Not DuckDB's hash, but as arbitrary and as repeatable. It is never negative, and leaves room to add a seed.
     "hash": ("SHIFTRIGHTUNSIGNED(XXHASH64({all}), 2)", "BIGINT"),

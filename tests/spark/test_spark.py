@@ -225,6 +225,9 @@ def test_the_statistics_of_the_library_are_those_of_duckdb(engines):
 
     expected, found = map(ask, timelines(engines))
     assert found == expected
+    numbers = "SELECT a.id * 40.5 + b.id AS v FROM raw.orders AS a JOIN raw.orders AS b ON b.id < 41"
+    expected, found = (engine.quantiles(f"SELECT v::DOUBLE AS v FROM ({numbers})", [0.12, 0.8]) for engine in engines)
+    assert found == expected, "exact, also among more values than Spark's estimate keeps"
 
 
 NEIGHBOURS = 'FROM orders AS o JOIN customers AS c ON c.Id = o.customer WHERE c."home town" = entity."home town"'

@@ -70,8 +70,10 @@ class Catalog:
 
     def quantiles(self, table: str, column: str) -> list[float]:
         """A low, a middle and a high value that occur in the column."""
-        found = self._ask(f"SELECT quantile_disc({quote(column)}, [0.12, 0.5, 0.8]) FROM {self._snapshot(table)}")[0]
-        return sorted(set(found or []))
+        values = f"SELECT {quote(column)} AS v FROM {self._snapshot(table)}"
+        if values not in self._answers:
+            self._answers[values] = tuple(self.timeline.engine.quantiles(values, [0.12, 0.5, 0.8]))
+        return sorted(set(self._answers[values]))
 
     def span(self, table: str) -> timedelta:
         """The length of a timed table's history."""
