@@ -7,7 +7,7 @@ from relforge.ml import metrics
 from relforge.ml.target import Target
 
 # How many rows' worth of evidence it takes to move away from an even blend.
-PRIOR_ROWS = 8
+PRIOR_ROWS = 16
 LEAST_WEIGHT = 0.07
 BALANCES = (0, 0.25, 0.5, 0.75, 1)
 

@@ -13,6 +13,7 @@ from relforge.ml.blend import Blend, fit_blend
 from relforge.ml.encoding import Code
 from relforge.ml.folds import Fold, thin_common_class
 from relforge.ml.learners import LEARNERS, Learner, Recipe
+from relforge.ml.learners.trees import Trees
 from relforge.ml.model import Model, ModelCard
 from relforge.ml.target import Target
 from relforge.ml.validation import CORES, Evaluation, Validator, threads_each
@@ -20,7 +21,7 @@ from relforge.ml.validation import CORES, Evaluation, Validator, threads_each
 SIZES = (160, 64, 24, 8)
 FREE = 0.002
 """A shorter list costs nothing if its loss is within this share of the best."""
-MANY_ROWS = 20_000
+FEW_ROWS, MANY_ROWS = 3000, 20_000
 # The final fit of a binary task reads this many rows for each of the rare class, or this many in all.
 ROWS_A_RARE_ROW, LEAST_THINNED = 12, 50_000
 
@@ -49,11 +50,17 @@ def single(validator: Validator, fold: Fold, names: list[str], recipe: Recipe) -
     return Design(names, {recipe: evaluation.steps}, len(fold.train), blend, evaluation, {str(recipe): evaluation})
 
 
-def prune(validator: Validator, folds: list[Fold], ranking: Evaluation, seed: int, deadline: float) -> Evaluation:
-    """Cut the list while that costs nothing. `ranking` has the importance for each fold."""
+def prune(
+    validator: Validator, folds: list[Fold], ranking: Evaluation, seed: int, deadline: float, rows: int
+) -> Evaluation:
+    """Cut the list while that costs nothing. `ranking` has the importance for each fold.
+
+    `rows` will fit the final model. Where they are far more than a fold's, they find use for weaker columns too.
+    """
+    least = SIZES[0] if rows > 4 * len(folds[-1].train) else SIZES[1] if rows > 1.5 * len(folds[-1].train) else 0
     recipe, available = Recipe(variant="quick", seed=seed), max(map(len, ranking.best(SIZES[0])))
     best = chosen = validator.evaluate(recipe, folds, ranking.best(SIZES[0]), deadline)
-    for size in (size for size in SIZES if size < 0.8 * available):
+    for size in (size for size in SIZES if least <= size < 0.8 * available):
         if time.monotonic() > deadline:
             break
         shorter = validator.evaluate(recipe, folds, chosen.best(size), deadline)
@@ -72,6 +79,7 @@ def recipes_for(target: Target, labels: np.ndarray, seed: int) -> list[Recipe]:
         elif labels.min() >= 0:
             recipes.append(Recipe(variant="counts", seed=seed))
     recipes += [Recipe(learner="linear", seed=seed), Recipe(variant="random", seed=seed)]
+    recipes += [Recipe(learner="kernel", seed=seed)] * (len(labels) < FEW_ROWS)
     # A second booster adds least where it costs most.
     return recipes + [Recipe(learner="xgboost", seed=seed)] * (len(labels) * max(1, target.classes - 2) < MANY_ROWS)
 
@@ -119,7 +127,9 @@ def refit(plan: Design, codes: list[Code], x: np.ndarray, labels: np.ndarray, de
 
     def fit(position: int, learner: Learner) -> None:
         steps = plan.steps[learner.recipe]
-        if learner.recipe.learner != "linear":
+        if isinstance(learner, Trees):
+            is_paper = learner.recipe.variant == "paper"
+            learner.care = 1 if is_paper or len(labels) > MANY_ROWS or deadline < np.inf else 2
             steps = round(steps * growth**0.3)  # more rows bear more trees
         stop = time.monotonic() + (deadline - time.monotonic()) / (waves - position // CORES)
         for _ in islice(learner.steps(x, labels, x[:0]), max(1, steps)):

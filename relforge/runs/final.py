@@ -79,7 +79,8 @@ def _design(bench: Workbench, steps: Steps) -> Design:
     folds = study.final_folds
     # The validation fold ranks columns by what the other folds found, all of which lie in its training rows.
     ranking = replace(searched, importance=[*searched.importance[: len(folds) - 1], searched.shares])
-    pruned = training.prune(bench.validator, folds, ranking, seed, bench.budget.at(PRUNING_ENDS))
+    rows = len(study.rows) + len(study.other_rows)
+    pruned = training.prune(bench.validator, folds, ranking, seed, bench.budget.at(PRUNING_ENDS), rows)
     recipes = training.recipes_for(study.target, study.labels, seed)
     return training.design(bench.validator, folds, pruned, recipes, bench.budget.at(DESIGN_ENDS))
 
@@ -108,7 +109,7 @@ def _name(
         names[name] = next(option for option in options if option not in taken)
         taken.add(names[name])
         renamed.setdefault(key, {})[column] = names[name]
-        meaning = feature.meanings.get(column) or (feature.reason if feature.origin != "library" else "") or column
+        meaning = feature.meanings.get(column) or column.replace("_", " ")
         columns.append(KeptColumn(name=names[name], meaning=meaning, importance=shares.get(name, 0)))
     return KeptFeatures(
         queries=[narrow(features[key], mapping) for key, mapping in renamed.items()], columns=columns

@@ -2,9 +2,10 @@
 
 from relforge.ml.learners.base import Learner, Recipe
 from relforge.ml.learners.extreme import XGBoost
+from relforge.ml.learners.kernel import Kernel
 from relforge.ml.learners.light import LightGBM
 from relforge.ml.learners.linear import Linear
 
-LEARNERS: dict[str, type[Learner]] = {"lightgbm": LightGBM, "xgboost": XGBoost, "linear": Linear}
+LEARNERS: dict[str, type[Learner]] = {"lightgbm": LightGBM, "xgboost": XGBoost, "linear": Linear, "kernel": Kernel}
 
 __all__ = ["LEARNERS", "Learner", "Recipe"]

@@ -21,7 +21,7 @@ class Recipe(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    learner: Literal["lightgbm", "xgboost", "linear"] = "lightgbm"
+    learner: Literal["lightgbm", "xgboost", "linear", "kernel"] = "lightgbm"
     variant: Literal["plain", "quick", "paper", "random", "scaled", "counts"] = "plain"
     seed: int = 0
 
@@ -34,6 +34,8 @@ class Learner(ABC):
 
     def __init__(self, recipe: Recipe, target: Target, codes: list[Code], threads: int = 0) -> None:
         self.recipe, self.target, self.codes, self.threads = recipe, target, codes, threads
+        self.care = 1
+        """Boosting takes this many times as many rounds, each that much smaller, which averages out their noise."""
 
     @property
     def patience(self) -> int:

@@ -1,4 +1,4 @@
-"""XGBoost, whose level-by-level trees differ enough from LightGBM's to be worth blending."""
+"""XGBoost, whose shallow, level-by-level trees differ enough from LightGBM's to be worth blending."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,8 +18,8 @@ class XGBoost(Trees):
         regression = "reg:absoluteerror" if target.metric == "mae" else "reg:squarederror"
         parameters = {
             "objective": {"binary": "binary:logistic", "multiclass": "multi:softprob"}.get(target.type, regression),
-            "eta": 0.2 if target.type == "multiclass" else 0.08,
-            "max_depth": int(np.log2(size.leaves)) + 1,
+            "eta": (0.2 if target.type == "multiclass" else 0.1) / self.care,
+            "max_depth": int(np.log2(size.leaves)) - (size.leaves >= 8),
             "min_child_weight": size.leaf_rows * (1 if target.type == "regression" else 0.05),
             "lambda": size.l2,
             "subsample": 0.7,

@@ -108,11 +108,11 @@ class LightGBM(Trees):
         }
         if variant == "paper":
             return common | {"learning_rate": 0.05, "num_leaves": 10, "feature_fraction": 0.8}
-        rate = {"quick": 0.12, "random": 0.1}.get(variant, 0.05)
+        rate = {"quick": 0.12, "random": 0.08}.get(variant, 0.05) / self.care
         return common | {
             # With a tree for each class, a round does much more.
             "learning_rate": rate * (1.5 if target.type == "multiclass" else 1),
-            "num_leaves": size.leaves,
+            "num_leaves": size.leaves * (2 if variant == "random" and rows < 20_000 else 1),
             "min_data_in_leaf": size.leaf_rows,
             "min_sum_hessian_in_leaf": 0.2,
             "lambda_l2": size.l2,

@@ -32,9 +32,8 @@ class Linear(Learner):
         return self._apply(self._expand(x))
 
     def contributions(self, x: np.ndarray) -> np.ndarray:
-        z, origin = self._expand(x), self._origins()
-        gather = sparse.csr_array((np.ones(len(origin)), (np.arange(len(origin)), origin)), (len(origin), x.shape[1]))
-        return np.stack([(z * weights) @ gather for weights in self.state["weights"]], axis=1)
+        z = self._expand(x)
+        return self._by_column([z * weights for weights in self.state["weights"]], x.shape[1])
 
     def save(self, stem: Path) -> None:
         np.savez(stem.with_suffix(".npz"), allow_pickle=False, **self.state)
@@ -125,9 +124,11 @@ class Linear(Learner):
             parts.append(BAG_LENGTH * weighted / np.maximum(np.linalg.norm(weighted, axis=1, keepdims=True), 1e-9))
         return np.hstack(parts, dtype=np.float32)
 
-    def _origins(self) -> np.ndarray:
-        """For each expanded column, the matrix column that it comes from."""
+    def _by_column(self, classes: list[np.ndarray], columns: int) -> np.ndarray:
+        """Each class's amounts for the expanded columns, summed by the matrix column that they come from."""
         parts = [self.state["numbers"], self.state["flagged"]]
         parts += [np.full(size, span.start) for span, size in self._columns("category")]
         parts += [np.arange(span.start, span.stop) for span, _ in self._columns("bag")]
-        return np.concatenate(parts).astype(int)
+        origin = np.concatenate(parts).astype(int)
+        gather = sparse.csr_array((np.ones(len(origin)), (np.arange(len(origin)), origin)), (len(origin), columns))
+        return np.stack([amounts @ gather for amounts in classes], axis=1)

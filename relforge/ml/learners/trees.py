@@ -41,7 +41,7 @@ class Trees(Learner):
     @property
     def stride(self) -> int:
         """Boosting rounds in a step."""
-        return 10 if self.recipe.variant != "paper" and self.target.type == "multiclass" else 20
+        return self.care * (10 if self.recipe.variant != "paper" and self.target.type == "multiclass" else 20)
 
     @property
     def patience(self) -> int:
