@@ -122,6 +122,10 @@ class ModelAgents:
         kept = [
             desk.tried[name] for name in map(slug, answer.keep) if name in desk.tried.keys() - {f.name for f in new}
         ]
+        proposed = {feature.name for feature in kept + new}
+        for position, name in enumerate(sorted(desk.verdicts.keys() - proposed)):
+            said = f"{name} was tried and given up: {desk.tried[name].reason} Alone: {desk.verdicts[name]}."
+            self.notebook.note(briefing.round, f"{instance}.{position}", said)
         return recalled + self._repaired(role, variables, desk, (kept + new)[: count if self._is_paper else 2 * count])
 
     def shortlist(self, briefing: Briefing, candidates: list[Feature]) -> list[Feature]:
@@ -152,7 +156,7 @@ class ModelAgents:
         with suppress(*NO_ANSWER):
             advice = self._ask("feedback", {"results": results, "count": LESSONS}, Advice)
             for position, lesson in enumerate(advice.lessons[:LESSONS]):
-                self.notebook.note(briefing.round, position, " ".join(lesson.split())[:400])
+                self.notebook.note(briefing.round, str(position), " ".join(lesson.split())[:400])
 
     def _repaired(self, role: str, variables: dict[str, Any], desk: Desk, features: list[Feature]) -> list[Feature]:
         """The features, with those that fail replaced by the model's corrections. What still fails stays as it is."""
@@ -163,7 +167,7 @@ class ModelAgents:
             if not failures:
                 break
             seen |= {feature.id for feature in features}
-            request = variables | {"failures": failures, "strongest": [], "tried": [], "lessons": []}
+            request = variables | {"failures": failures, "strongest": [], "tried": [], "kept": [], "lessons": []}
             try:
                 fixes = [fix.feature() for fix in self._ask(role, request, Proposed).features[: len(failures)]]
             except NO_ANSWER:

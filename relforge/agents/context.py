@@ -12,7 +12,7 @@ from relforge.tools.description import sql_name
 from relforge.tools.sharing import Sharing, show
 from relforge.tools.workbench import Workbench
 
-STRONGEST, TRIED, LESSONS, CLASSES = 14, 24, 6, 12
+STRONGEST, TRIED, LESSONS, CLASSES, KEPT = 14, 24, 8, 12, 6
 MANY_CUTOFFS = 200
 
 
@@ -28,6 +28,9 @@ def task_variables(bench: Workbench, sharing: Sharing) -> dict[str, Any]:
         lines.append(f"Label: {bench.task.predict}" + f", for rows where {bench.task.where}" * bool(bench.task.where))
     if bench.horizon:
         lines.append(f"The label is known {literal(bench.horizon)} after the cutoff.")
+    if rule.timed:
+        first, last = study.rows[CUTOFF].iloc[study.training].agg(["min", "max"])
+        lines.append(sharing.figure(f"Training cutoffs run from {first:%Y-%m} to {last:%Y-%m}.", len(study.training)))
     if rule.own_time:
         lines.append("Each row is predicted at its own time. It sees itself, the rows it refers to, and earlier rows.")
     if rule.freeze:
@@ -46,7 +49,14 @@ def task_variables(bench: Workbench, sharing: Sharing) -> dict[str, Any]:
 def results_variables(notebook: Notebook, briefing: Briefing, topic: str) -> dict[str, Any]:
     """The current model, earlier trials and the lessons nearest to `topic`; none of them without feedback."""
     bench, sharing = notebook.bench, notebook.sharing
-    variables: dict[str, Any] = {"score": "", "strongest": [], "tried": [], "lessons": [], "hint": briefing.hint}
+    variables: dict[str, Any] = {
+        "score": "",
+        "strongest": [],
+        "tried": [],
+        "kept": [],
+        "lessons": [],
+        "hint": briefing.hint,
+    }
     if not bench.settings.feedback:
         return variables
     strongest = [
@@ -55,8 +65,11 @@ def results_variables(notebook: Notebook, briefing: Briefing, topic: str) -> dic
     ]
     written = [t for t in briefing.trials if t.feature.origin != "library" and t.outcome != "passed over"]
     shown = sorted(written, key=lambda trial: (trial.outcome != "kept", -trial.round))[:TRIED]
+    kept = sorted((trial for trial in written if trial.outcome == "kept"), key=lambda trial: -(trial.share or 0))
     return variables | {
-        "score": sharing.figure(f"It scores {bench.evaluate(briefing.steps).score:.4f}. "),
+        # As `validate_features` measures it: on the strongest columns alone.
+        "score": sharing.figure(f"It scores {bench.evaluate([*briefing.steps, []]).score:.4f}. "),
+        "kept": [] if bench.settings.preset == "paper" else [sharing.sql(trial.feature) for trial in kept[:KEPT]],
         "strongest": list(dict.fromkeys(strongest)),
         "tried": [in_words(trial, sharing) for trial in shown],
         "lessons": notebook.advice(f"{bench.task.sentence} {briefing.hint} {topic}", briefing.round, LESSONS),

@@ -39,7 +39,7 @@ class Notebook:
     def record(self, trials: list[Trial]) -> None:
         self.memory.add(self._lesson(trial) for trial in trials if trial.outcome not in ("duplicate", "passed over"))
 
-    def note(self, round: int, position: int, text: str) -> None:
+    def note(self, round: int, position: str, text: str) -> None:
         """Keep advice that is not about one trial."""
         key, task, share = f"{self.run}:note:{round}.{position}", self.bench.task.sentence, self.bench.settings.share
         self.memory.add([Lesson(id=key, text=text, run=self.run, round=round, task=task, share=share, kept=False)])

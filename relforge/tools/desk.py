@@ -27,6 +27,8 @@ class Desk:
     steps: Steps
     tried: dict[str, Feature] = field(default_factory=dict)
     """By name, the latest version of each feature that went through a tool."""
+    verdicts: dict[str, str] = field(default_factory=dict)
+    """By name, what validation said of it."""
 
     def compute(self, feature: Feature) -> Outcome:
         return self.bench.compute([feature], self.bench.budget.at(SEARCH_ENDS))[feature.id]

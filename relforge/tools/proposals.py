@@ -15,7 +15,7 @@ from relforge.tools.desk import Desk, tool
 from relforge.tools.sharing import Sharing, show
 
 FEATURES_A_CALL, COLUMNS_SHOWN = 6, 8
-NOISE = 1.0
+NOISE = 1.5
 """In standard errors."""
 
 
@@ -63,7 +63,7 @@ def _report(desk: Desk, args: Proposals, validate: bool) -> str:
             verdict = "adds nothing: its columns are constant, or equal to ones that the model has"
         elif validate:
             effect = compare(bench.evaluate([*desk.steps, [feature]]), bench.evaluate([*desk.steps, []]))
-            verdict = effect_in_words(effect, desk.sharing)
+            verdict = desk.verdicts[feature.name] = effect_in_words(effect, desk.sharing)
         else:
             verdict = "runs"
         lines.append(f"{feature.name}: {verdict}")

@@ -112,7 +112,7 @@ def rhythm(events: Events) -> list[Feature]:
         Output(f"days from the first to the last of {rows}", days_between(first, last)),
         Output(f"days with {rows}", days),
         Output(f"usual gap in days between {rows}", gap),
-        Output(f"usual gaps since the last of {rows}", f"{days_between(last, '$cutoff')} / nullif({gap}, 0)"),
+        Output(f"time since the last of {rows}, in usual gaps", f"{days_between(last, '$cutoff')} / nullif({gap}, 0)"),
         Output(f"{rows} a day since the first", f"count(*) / (1 + {days_between(first, '$as_of')})"),
         Output(f"mean age in days of {rows}", f"(epoch($cutoff) - avg(epoch({events.clock}))) / 86400"),
     ]
