@@ -7,23 +7,20 @@ import argparse
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import psutil
 
 from relforge.evals.synthetic import CUTOFF_DAYS, moments, shop
+from relforge.evals.timing import command_line, timed
 from relforge.runs.run import load
 
 ENGINES = ("duckdb", "spark")
 TRAINING_EVENTS = 50_000
 EVENTS_A_LABEL = 10
 MOST_LABELS = 1_000_000
-SAMPLE_SECONDS = 0.2
 
 
 def measure(
@@ -38,7 +35,7 @@ def measure(
         model = Path(scratch, "model")
         if "predict" in commands:
             task = _generate(Path(scratch, "training"), TRAINING_EVENTS)
-            subprocess.run(_command("run", task.parents[1] / "db", "--task", task, "--out", model), check=True)
+            subprocess.run(command_line("run", task.parents[1] / "db", "--task", task, "--out", model), check=True)
         for events in sizes:
             with tempfile.TemporaryDirectory(dir=scratch) as place:
                 task, source = _generate(Path(place), events), Path(place, "db")
@@ -51,38 +48,13 @@ def measure(
                     outs = {e: Path(place, f"{command}-{e}{'.parquet' * (command == 'predict')}") for e in ENGINES}
                     for engine, out in outs.items():
                         where = ["--spark-master", master] if master and engine == "spark" else []
-                        line = _command(command, *arguments[command], "--out", out, "--engine", engine, *where)
-                        record = size | {"command": command, "engine": engine} | _timed(line, timeout)
+                        line = command_line(command, *arguments[command], "--out", out, "--engine", engine, *where)
+                        record = size | {"command": command, "engine": engine} | timed(line, timeout)
                         yield record | (_answer(command, out, outs["duckdb"]) if not record["failure"] else {})
 
 
 def _generate(folder: Path, events: int) -> Path:
     return shop(folder, events, min(events // EVENTS_A_LABEL, MOST_LABELS))
-
-
-def _command(*arguments: object) -> list[str]:
-    return [sys.executable, "-m", "relforge", *map(str, arguments)]
-
-
-def _timed(command: list[str], timeout: float) -> dict[str, Any]:
-    """Seconds, and the peak memory of the process with its children, which for a local master include Spark."""
-    began, peak, failure = time.perf_counter(), 0, ""
-    with tempfile.TemporaryFile("w+") as log:
-        process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=log)
-        while process.poll() is None:
-            with suppress(psutil.NoSuchProcess):
-                family = [process, *process.children(recursive=True)]
-                peak = max(peak, sum(member.memory_info().rss for member in family))
-                if time.perf_counter() - began > timeout:
-                    failure = "timed out"
-                    for member in family:
-                        member.kill()
-            time.sleep(SAMPLE_SECONDS)
-        seconds = time.perf_counter() - began
-        log.seek(0)
-        if process.returncode and not failure:
-            failure = f"exit {process.returncode}: {''.join(log.read().strip().splitlines()[-1:])[:120]}"
-    return {"seconds": seconds, "peak_gb": peak / 2**30, "failure": failure}
 
 
 def _answer(command: str, out: Path, reference: Path) -> dict[str, Any]:
