@@ -4,7 +4,7 @@ A join repeats rows, so the rows of each table are counted by their keys. Only a
 and anything else is refused.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from sqlglot import exp
 
@@ -86,7 +86,7 @@ class _Sources:
         return f"count(DISTINCT row({', '.join(f'{quote(alias)}.{quote(name)}' for name in names)}))"
 
 
-def _withhold_small_measures(output: exp.Expr, calls: list[exp.Expr], sources: _Sources) -> None:
+def _withhold_small_measures(output: exp.Expr, calls: Sequence[exp.Expr], sources: _Sources) -> None:
     tests = []
     for call in (call for call in calls if not isinstance(call, exp.Count)):
         arguments = list(call.iter_expressions())

@@ -26,7 +26,8 @@ def describe_database(
     timeline = sharing.timeline
     tables = list(selection or dict.fromkeys([*routes(timeline), *timeline.tables]))
     names = _fitting([f"{sql_name(table)}, " for table in tables], characters // 3)
-    room, blocks, detailed = characters - sum(map(len, names)), [], 0
+    room, detailed = characters - sum(map(len, names)), 0
+    blocks: list[str] = []
     for table in tables:
         block = _block(sharing, table, (selection or {}).get(table), statistics=False)
         # The last third of the room is for the statistics of the first tables.

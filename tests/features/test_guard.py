@@ -167,14 +167,13 @@ REFUSED = {
     ],
     "name": ["SELECT count(*) FROM orders", "SELECT 1 AS a, 2 AS A"],
     "limit is": ["SELECT 1 AS a" + " " * 20_000],
-    "too deeply": ["SELECT " + "(" * 500 + "1" + ")" * 500, "SELECT " + "1 + " * 900 + "1"],
+    "too deeply": ["SELECT " + "(" * 500 + "1" + ")" * 500, "SELECT " + "1 + " * 900 + "1", "SELECT " + "- " * 5000],
     "between 1 and": [
         "WITH c0 AS (FROM orders)" + "".join(f", c{i + 1} AS (SELECT *, * FROM c{i})" for i in range(40)) + " FROM c40"
     ],
     "not valid": [
         "SELECT 'a",
         "SELECT FROM WHERE",
-        "SELECT " + "- " * 5000,
         "SELECT 1 AS a FROM orders" + " JOIN orders" * 40,
     ],
 }
