@@ -57,11 +57,11 @@ class DuckDB(Client):
 
 
 class Spark(Client):
-    """Reads Parquet files that it writes to `folder`."""
+    """Reads Parquet files that it writes to `folder`. On `tiny` tables, compiling would take longer than running."""
 
     dialect = dialects.SPARK
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, tiny: bool = False) -> None:
         from pyspark.sql import SparkSession
 
         settings: dict[str, Any] = {
@@ -69,14 +69,14 @@ class Spark(Client):
             "spark.driver.memory": "3g",
             "spark.driver.host": "127.0.0.1",
             "spark.driver.bindAddress": "127.0.0.1",
-            "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+            "spark.driver.extraJavaOptions": "-XX:+UseSerialGC" + " -XX:TieredStopAtLevel=1" * tiny,
             "spark.ui.enabled": False,
             "spark.ui.showConsoleProgress": False,
             "spark.sql.warehouse.dir": str(folder / "warehouse"),
         }
         self._folder, self._session = folder, SparkSession.Builder().config(map=settings).getOrCreate()
         # On one core, these only save time. An odd zone shows that the SQL does not depend on the session's.
-        quick = {"shuffle.partitions": "1", "adaptive.enabled": "false", "codegen.wholeStage": "false"}
+        quick = {"shuffle.partitions": "1"} | dict.fromkeys(["adaptive.enabled", "codegen.wholeStage"] * tiny, "false")
         for name, value in (quick | {"session.timeZone": "Asia/Kathmandu"}).items():
             self._session.conf.set(f"spark.sql.{name}", value)
 

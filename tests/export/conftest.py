@@ -28,7 +28,7 @@ def open_client(dialect, folder):
         return DuckDB()
     if dialect == "spark":
         pytest.importorskip("pyspark")
-        return Spark(folder)
+        return Spark(folder, tiny=True)
     if not (url := os.environ.get(variable := f"RELFORGE_TEST_{dialect.upper()}")):
         pytest.skip(f"{variable} is not set; see .ci/servers")
     return Psql(url) if dialect == "postgres" else MariaDB(url)

@@ -200,7 +200,10 @@ STORED_OTHERWISE = {
         UPDATE `order` SET placed = '0000-00-00' WHERE id % 7 = 0;
         ALTER TABLE customers CHANGE Id id bigint unsigned;""",
 }
-RETYPED = {"postgres": 'ALTER TABLE "order" ALTER amount TYPE text', "mysql": "ALTER TABLE `order` MODIFY amount text"}
+RETYPED = {
+    "postgres": 'ALTER TABLE "order" ALTER amount TYPE text',
+    "mysql": "SET sql_mode = ''; ALTER TABLE `order` MODIFY amount text",
+}
 
 
 @pytest.mark.parametrize("dialect", STORED_OTHERWISE)
@@ -214,7 +217,7 @@ def test_the_databases_own_types_are_read_as_a_copy_reads_them(dialect, run, dat
         client.run(RETYPED[dialect])
         with pytest.raises(relforge.InputError, match="'amount' is stored as VARCHAR, and was DOUBLE"):
             columns(summing, source, rows, in_database=True)
-        client.run(f"ALTER TABLE {client.dialect.quote('order')} DROP amount")
+        client.run(f"ALTER TABLE {client.dialect.quote('order')} RENAME COLUMN amount TO total")
         with pytest.raises(relforge.InputError, match=r"has no column order\.amount"):
             columns(summing, source, rows, in_database=True)
 

@@ -126,7 +126,7 @@ POSTGRES = Dialect(
         "dayofyear": "DATE_PART('doy', {0})",
         "part": "DATE_PART('{1}', {0})",
     },
-    # Compiling so many expressions takes longer than running them.
+    # Compiling so many expressions can take longer than running them.
     session=("SET LOCAL jit = off", "SET LOCAL standard_conforming_strings = on"),
     lateral=True,
 )
@@ -159,7 +159,8 @@ MYSQL = Dialect(
         "list_length": "JSON_LENGTH({0})",
         "words": "CONCAT('[\"', REGEXP_REPLACE({0}, {1}, '\",\"'), '\"]')",
         "split": "CONCAT('[', REPLACE(JSON_QUOTE(REGEXP_REPLACE({0}, {1}, '<rf-cut>')), '<rf-cut>', '\",\"'), ']')",
-        "unnest": f"JSON_TABLE({{0}}, '$[*]' COLUMNS "
+        # Without CONCAT, MySQL refuses the computed column of a subquery.
+        "unnest": "JSON_TABLE(CONCAT({0}), '$[*]' COLUMNS "
         f"({{2}} VARCHAR(500) CHARACTER SET utf8mb4 {_EXACT} PATH '$')) AS {{1}}",
         "slope": "((AVG({0} * {1}) - AVG({0} + 0 * {1}) * AVG({1} + 0 * {0})) / NULLIF(VAR_POP({1} + 0 * {0}), 0))",
         "same": "({0} <=> {1})",

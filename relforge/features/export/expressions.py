@@ -15,7 +15,11 @@ Type = exp.DataType.Type
 NUMBER = r"^ *[+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][+-]?[0-9]+)? *$"
 UNITS = {"microsecond": 1e-6, "second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 0, "month": 0, "year": 0}
 PARTS = ("year", "quarter", "month", "day", "hour", "minute")
-SPREADS = {exp.Stddev: "STDDEV_SAMP", exp.StddevSamp: "STDDEV_SAMP", exp.StddevPop: "STDDEV_POP"}
+SPREADS: dict[type[exp.Expr], str] = {
+    exp.Stddev: "STDDEV_SAMP",
+    exp.StddevSamp: "STDDEV_SAMP",
+    exp.StddevPop: "STDDEV_POP",
+}
 SPREADS |= {exp.Variance: "VAR_SAMP", exp.VariancePop: "VAR_POP", exp.Avg: "AVG"}
 _KINDS = {
     "bool": {Type.BOOLEAN},
@@ -350,6 +354,12 @@ def _unnest(w: Rewriter, node: exp.Unnest) -> str:
     if not (isinstance(node.parent, exp.Join) and alias and len(node.expressions) == len(alias.columns) == 1):
         raise Inexpressible("it unnests a list outside a join")
     return w.form("unnest", node.expressions[0], w.sql(alias.this), w.sql(alias.columns[0]))
+
+
+@rule(exp.Window)
+def _window(w: Rewriter, node: exp.Window) -> str | None:
+    is_unsigned = w.dialect.name == "mysql" and isinstance(node.this, exp.RowNumber | exp.Rank | exp.DenseRank)
+    return w.cast(w.sql(node), "int") if is_unsigned else None
 
 
 def _argument(node: exp.Expr) -> tuple[str, exp.Expr]:
