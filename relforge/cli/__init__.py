@@ -13,6 +13,8 @@ COMMANDS = ("demo", "inspect", "run", "chat", "mcp", "score", "export", "refit",
 
 
 def main(argv: list[str] | None = None) -> int:
+    # By default OpenMP's threads spin for long while they wait, which makes LightGBM crawl on a busy machine.
+    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     parser = ArgumentParser(
         prog="relforge",
         description="Turn a relational database into a model, and SQL features that cannot see the future.",

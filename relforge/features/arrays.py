@@ -1,4 +1,4 @@
-"""The fastest plan: aggregate ranges of a scan's sorted events as arrays. The engine still evaluates every expression."""
+"""The fastest plan: aggregate ranges of sorted events as arrays. The engine still evaluates every expression."""
 
 from collections import defaultdict
 from contextlib import suppress

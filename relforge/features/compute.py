@@ -16,10 +16,10 @@ from relforge.database.visibility import Timeline
 from relforge.errors import QueryError, QueryRefused
 from relforge.features.feature import Feature
 from relforge.features.plans import Planner
-from relforge.features.scan import Scan
 from relforge.features.recognise import recognise
 from relforge.features.rewrite import ROW, parse
 from relforge.features.rows import TaskRows, store_labels
+from relforge.features.scan import Scan
 from relforge.features.shape import Shape
 from relforge.features.values import Values, to_values
 

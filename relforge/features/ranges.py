@@ -55,7 +55,7 @@ class Clock:
 
 
 class Ranges:
-    """Arrays over task rows are in order of key and time too, so that searches and reads move forward through memory."""
+    """Arrays over task rows are in order of key and time too, so that reads move forward through memory."""
 
     def __init__(self, scan: Scan) -> None:
         self.scan, self.order, self._row_keys = scan, scan.anchored.order, scan.anchored.sorted_keys

@@ -11,7 +11,7 @@ from relforge.features.shape import Aggregate, Bound, Shape, Source, name_of
 from relforge.features.spans import Series
 
 EVENT, TASK_ROW = 1, 2
-COMPARISONS = {exp.GT: ">", exp.GTE: ">=", exp.LT: "<", exp.LTE: "<=", exp.EQ: "=", exp.NEQ: "<>"}
+COMPARISONS: dict[type, str] = {exp.GT: ">", exp.GTE: ">=", exp.LT: "<", exp.LTE: "<=", exp.EQ: "=", exp.NEQ: "<>"}
 MIRRORED = {">": "<", ">=": "<=", "<": ">", "<=": ">=", "=": "=", "<>": "<>"}
 CALLS = {"distinct": "count(DISTINCT {})", "stddevpop": "stddev_pop({})"}
 # These ignore NULL inputs and give NULL over no rows (count gives 0), which the plans rely on.
@@ -33,6 +33,8 @@ def recognise(query: exp.Query, timeline: Timeline) -> Shape | None:
 class _Recogniser:
     def __init__(self, query: exp.Query, timeline: Timeline) -> None:
         self.timeline, self.shape = timeline, Shape()
+        if not isinstance(query, exp.Select):
+            raise Unrecognised
         select = only_clauses(query, "expressions", "from_", "joins", "where", "group", "order", "limit", "with_")
         outputs = {output.output_name: output.unalias() for output in select.expressions}
         if "" in outputs or any(output.is_star for output in select.expressions):
@@ -202,7 +204,7 @@ class _Recogniser:
         """Whether an expression depends on the event, the task row, both or neither."""
         side = 0
         for leaf in node.find_all(exp.Column, exp.Placeholder):
-            if isinstance(leaf, exp.Placeholder) or leaf.table == ENTITY:
+            if not isinstance(leaf, exp.Column) or leaf.table == ENTITY:
                 side |= TASK_ROW
             else:
                 side |= EVENT | (TASK_ROW if self.scope.known_from(leaf) else 0)

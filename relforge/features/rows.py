@@ -113,7 +113,7 @@ class TaskRows:
         return self._for_each(self.table, f"{CONTEXT}.{ROW}", query)
 
     def per_moment(self, query: exp.Query) -> str:
-        """The same for a query that depends on the cutoff alone, with the cutoff and snapshot in place of the position."""
+        """The same for a query that depends on the cutoff alone, with the cutoff and snapshot for the position."""
         return self._for_each(self._moments, f"{CUTOFF}, {AS_OF}", query)
 
     def _for_each(self, table: str, identity: str, query: exp.Query) -> str:

@@ -78,7 +78,7 @@ def _judge_library(verdict: Verdict, batch: list[Feature]) -> None:
 
 
 def _judge_written(verdict: Verdict, candidates: list[Feature]) -> None:
-    """Each is measured alone, for feedback. All that do no harm go in if together they help, or else the clear winners."""
+    """Each is measured alone, for feedback. The harmless go in if together they help, or else the clear winners."""
     reference = [*verdict.steps, []]
     alone = {feature.id: _measure(verdict, [feature], against=reference) for feature in candidates}
     harmless = [f for f in candidates if alone[f.id][0].evidence > HARMFUL and alone[f.id][1][f.id]]

@@ -38,7 +38,7 @@ def select_schema(state: State, runtime: Runtime[Context]) -> Update:
     timeline = context.bench.timeline
     selection = {table: list(timeline.columns(table)) for table in timeline.tables}
     if context.bench.settings.schema_selection:
-        selection = context.teams[state["team"]].select_schema(briefing(state | {"round": number}))  # type: ignore[arg-type]
+        selection = context.teams[state["team"]].select_schema(briefing(state | {"round": number}))
         context.report(Event(number, "schema", f"{len(selection)} of {len(timeline.tables)} tables"))
     return {"round": number, "selection": selection}
 

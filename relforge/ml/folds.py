@@ -38,8 +38,8 @@ def thin_common_class(
 
 def forward_folds(rows: np.ndarray, cutoffs: np.ndarray, horizon: timedelta | None) -> list[Fold]:
     """Each holds out a late stretch of time, and trains on the labels that were known when it began."""
-    times, folds = cutoffs[rows], []
-    remaining = np.sort(times)
+    times, remaining = cutoffs[rows], np.sort(cutoffs[rows])
+    folds: list[Fold] = []
     while len(folds) < FORWARD_FOLDS and len(remaining):
         start = remaining[-max(1, min(len(remaining), int(FORWARD_SHARE * len(rows))))]
         train = rows[(times < start) & (times + np.timedelta64(horizon or timedelta(0)) <= start)]

@@ -79,7 +79,7 @@ def recipes_for(target: Target, labels: np.ndarray, seed: int) -> list[Recipe]:
         elif labels.min() >= 0:
             recipes.append(Recipe(variant="counts", seed=seed))
     recipes += [Recipe(learner="linear", seed=seed), Recipe(variant="random", seed=seed)]
-    recipes += [Recipe(learner="kernel", seed=seed)] * (len(labels) < FEW_ROWS)
+    recipes += [Recipe(learner="kernel", seed=seed)] * (len(labels) < FEW_ROWS and target.type != "multiclass")
     # A second booster adds least where it costs most.
     return recipes + [Recipe(learner="xgboost", seed=seed)] * (len(labels) * max(1, target.classes - 2) < MANY_ROWS)
 

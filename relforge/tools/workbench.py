@@ -147,7 +147,8 @@ class Workbench:
 
     def columns(self, features: Sequence[Feature]) -> list[str]:
         """The ids of the features' columns, without those that are constant or repeat an earlier one."""
-        outcomes, first = self.compute(features), {}
+        outcomes = self.compute(features)
+        first: dict[bytes, str] = {}
         for feature in features:
             names = [] if isinstance(outcome := outcomes[feature.id], QueryError) else list(outcome)
             for name in (column_id(feature, column) for column in names):

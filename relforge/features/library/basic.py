@@ -1,4 +1,4 @@
-"""The families of the first round: attributes, windowed aggregates, latest rows, rhythm, bags and neighbours' labels."""
+"""The first families: attributes, windowed aggregates, latest rows, rhythm, bags and neighbours' labels."""
 
 from collections.abc import Iterator
 from datetime import timedelta

@@ -24,6 +24,7 @@ RARE = 0.1
 LEAST_SHARE = 0.04
 PAYING_SUBJECTS = 4
 RATIO_TERMS = 4
+FEW_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -85,10 +86,10 @@ class Library:
         by_path: Counter[str] = Counter()
         by_subject: dict[str, Counter[str]] = {}
         for payoff in payoffs:
-            path, subject = payoff.feature.path, payoff.feature.subjects.get(payoff.column)
-            by_path[path] += payoff.share  # type: ignore[assignment]
+            label, subject = payoff.feature.path, payoff.feature.subjects.get(payoff.column)
+            by_path[label] += payoff.share  # type: ignore[assignment]
             if subject:
-                by_subject.setdefault(path, Counter())[subject] += payoff.share  # type: ignore[assignment]
+                by_subject.setdefault(label, Counter())[subject] += payoff.share  # type: ignore[assignment]
         paid = [
             self._events[label]
             for label, share in by_path.most_common()
@@ -96,7 +97,7 @@ class Library:
         ]
         # In time, a parent's attributes are no events of their own, and gain nothing from a closer look.
         best = [events for events in paid if not events.clock or events.path.ends_down][:PAYING_PATHS]
-        features = []
+        features: list[Feature] = []
         for events in best:
             subjects = [subject for subject, _ in by_subject.get(events.label, Counter()).most_common(PAYING_SUBJECTS)]
             features += self._second_look(narrowed(events, subjects))
@@ -105,7 +106,7 @@ class Library:
             features += deeper.overall_activity(events)
         features += self._beyond_current_parents(best)
         busy = {label for label, events in self._events.items() if not events.affords(None)}
-        features += _ratios([payoff for payoff in payoffs if payoff.feature.path not in busy])
+        features += _ratios([payoff for payoff in payoffs if payoff.feature.path not in busy], self.catalog.rows)
         for path in self._paths:
             if not self._is_near(path) and any(path.steps[:-1] == e.path.steps and e.label not in busy for e in best):
                 features += self._first_look(path)
@@ -211,7 +212,7 @@ class Library:
             return [f for window in windows for f in basic.aggregates(events, window, ("avg", "above"), 6)]
         features = basic.latest(events, 1)
         own_rows = path.is_own
-        if path.fanout >= 2 or own_rows and len(path.steps) == 1:
+        if path.fanout >= 2 or (own_rows and len(path.steps) == 1):
             features += basic.latest(events, 3) + basic.latest(events, 10)
         for window in windows:
             statistics = ALL_STATISTICS[:4] if own_rows and window in windows[1:] else ALL_STATISTICS[: 1 + own_rows]
@@ -240,7 +241,7 @@ class Library:
                     if events.clock:
                         events = replace(events, numbers=events.numbers[:10], categories=events.categories[:3])
                         yield from basic.latest(events, 1) + basic.latest(events, 6)
-                        yield from basic.aggregates(events, (events.windows or [None])[-1], ("avg",), 2)
+                        yield from basic.aggregates(events, max(events.windows, default=None), ("avg",), 2)
 
 
 def _closer_look(events: Events) -> list[Feature]:
@@ -254,11 +255,11 @@ def _closer_look(events: Events) -> list[Feature]:
     return features + [f for window in [*windows[1:2], None] for f in deeper.by_category(events, window)]
 
 
-def _ratios(payoffs: list[Payoff]) -> list[Feature]:
+def _ratios(payoffs: list[Payoff], rows: int) -> list[Feature]:
     """The entity's best own numbers against its best aggregates, which trees can only approximate."""
     numbers = sorted((p for p in payoffs if p.is_number and p.feature.origin == "library"), key=lambda p: -p.share)
     own = [p for p in numbers if not p.feature.path and p.feature.subjects.get(p.column) == _meaning(p)][:2]
-    terms = own + [p for p in numbers if p.feature.path][:RATIO_TERMS]
+    terms = own + [p for p in numbers if p.feature.path][: RATIO_TERMS * (3 if rows < FEW_ROWS else 1)]
     outputs = [
         Output(f"{_meaning(a)} over {_meaning(b)}", f"({_alone(a)}) / nullif(({_alone(b)}), 0)")
         for a, b in combinations(terms, 2)

@@ -10,6 +10,7 @@ from relforge.ml.encoding import spans
 from relforge.ml.learners.trees import MAX_STEPS, Size, Trees
 
 PAPER_STEPS = 25
+LEVEL_COLUMNS, LEVEL_FLOOR = 12, 0.3
 
 
 class LightGBM(Trees):
@@ -53,7 +54,7 @@ class LightGBM(Trees):
             return parts * np.exp(base) * np.divide(np.expm1(change), change, np.ones_like(change), where=change != 0)
         scale = self._scale(x)[:, None]
         if level := self.state.get("level"):
-            parts[:, :, level[0]] += base[:, :, 0] * (1 - level[2] / scale)
+            parts[:, :, level[0]] += base * (self._terms(x) / scale)[:, None, :]
         return parts * scale[:, :, None]
 
     def save(self, stem: Path) -> None:
@@ -75,23 +76,34 @@ class LightGBM(Trees):
         return np.exp(margin) if self.recipe.variant == "counts" else margin
 
     def _scale(self, x: np.ndarray) -> np.ndarray:
-        if not self.state.get("level"):
-            return np.ones(len(x))
-        column, factor, floor = self.state["level"]
-        return np.asarray(factor * np.nan_to_num(x[:, column].astype(float)).clip(0) + floor)
+        return self._terms(x).sum(axis=1) + self.state["level"][2] if self.state.get("level") else np.ones(len(x))
 
-    def _find_level(self, x: np.ndarray, y: np.ndarray) -> list[float]:
-        """The column to which the target is most nearly proportional, its factor and a floor; or nothing."""
+    def _terms(self, x: np.ndarray) -> np.ndarray:
+        columns, factors, _ = self.state["level"]
+        return np.asarray(np.nan_to_num(x[:, columns].astype(float)).clip(0) * factors)
+
+    def _find_level(self, x: np.ndarray, y: np.ndarray) -> list[Any]:
+        """The columns to whose weighted sum the target is most nearly proportional, their weights and a floor."""
+        from scipy.optimize import nnls
+
         stride = max(1, len(x) // 20_000)
-        x, y = x[::stride], y[::stride]
-        best, least, size = [], np.abs(y - y.mean()).mean(), float(np.abs(y).mean())
-        for code, span in zip(self.codes, spans(self.codes), strict=True):
-            level = np.nan_to_num(x[:, span.start].astype(float)).clip(0)
-            if code.kind == "number" and level.any():
-                factor = size / float(level.mean())
-                if (error := np.abs(y - factor * level).mean()) < least:
-                    best, least = [span.start, factor, 0.3 * size], error
-        return best
+        numbers = np.array(
+            [s.start for c, s in zip(self.codes, spans(self.codes), strict=True) if c.kind == "number"], int
+        )
+        levels, y = np.nan_to_num(x[::stride, numbers].astype(float)).clip(0), y[::stride]
+        size, means = float(np.abs(y).mean()), levels.mean(axis=0)
+        factors = size / np.where(means > 0, means, 1)
+        errors = np.where(means > 0, np.abs(y[:, None] - levels * factors).mean(axis=0), np.inf)
+        best = np.argsort(errors, kind="stable")[:LEVEL_COLUMNS]
+        best = best[errors[best] < np.abs(y - y.mean()).mean()]
+        if not len(best):
+            return []
+        levels = levels[:, best] * factors[best]
+        # Errors count relative to a rough level, so that a few huge rows do not decide.
+        rough = levels.mean(axis=1) + LEVEL_FLOOR * size
+        shares = nnls(levels / rough[:, None], np.minimum(y / rough, 5))[0]
+        weights = factors[best] * shares / (shares.sum() or 1)
+        return [numbers[best].tolist(), weights.tolist(), LEVEL_FLOOR * size]
 
     def _parameters(self, rows: int, columns: int) -> dict[str, Any]:
         variant, size, target = self.recipe.variant, Size.of(rows, columns), self.target

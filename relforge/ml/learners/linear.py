@@ -18,6 +18,8 @@ ABSENT_CLASS = -8
 
 
 class Linear(Learner):
+    state: dict[str, np.ndarray]
+
     @property
     def patience(self) -> int:
         return 1
@@ -50,7 +52,7 @@ class Linear(Learner):
         from sklearn.exceptions import ConvergenceWarning
         from sklearn.linear_model import LogisticRegression
 
-        # Stopping early is meant: the next, weaker penalty starts from here. The filter is global because folds share it.
+        # Stopping early is meant: the next, weaker penalty starts from here. Folds run in threads, so this is global.
         warnings.filterwarnings("ignore", category=ConvergenceWarning, module="sklearn.linear_model")
         model = LogisticRegression(warm_start=True, max_iter=30, tol=1e-3)
         data = sparse.csr_array(z) if np.count_nonzero(z[:200]) < 0.1 * z[:200].size else z
@@ -99,7 +101,7 @@ class Linear(Learner):
         squeezed = np.arcsinh(deviations / width)
         # Columns that are missing equally often are nearly always missing together, and need one flag.
         counts, flagged = np.unique(missing.sum(axis=0), return_index=True)
-        self.state: dict[str, np.ndarray] = {
+        self.state = {
             "numbers": numbers,
             "middle": middle,
             "width": width,

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from relforge.errors import InputError
-from relforge.ml.rdl.encoding import Kind
 from relforge.features.rows import SNAPSHOT
+from relforge.ml.rdl.encoding import Kind
 from relforge.ml.rdl.graph import LATEST, Graph, Nodes
 from relforge.ml.rdl.plan import Edge, Plan
 from relforge.ml.rdl.settings import GraphSettings
