@@ -15,12 +15,6 @@ Type = exp.DataType.Type
 NUMBER = r"^ *[+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][+-]?[0-9]+)? *$"
 UNITS = {"microsecond": 1e-6, "second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 0, "month": 0, "year": 0}
 PARTS = ("year", "quarter", "month", "day", "hour", "minute")
-SPREADS: dict[type[exp.Expr], str] = {
-    exp.Stddev: "STDDEV_SAMP",
-    exp.StddevSamp: "STDDEV_SAMP",
-    exp.StddevPop: "STDDEV_POP",
-}
-SPREADS |= {exp.Variance: "VAR_SAMP", exp.VariancePop: "VAR_POP", exp.Avg: "AVG"}
 _KINDS = {
     "bool": {Type.BOOLEAN},
     "int": exp.DataType.INTEGER_TYPES,
@@ -107,7 +101,7 @@ class Rewriter:
         return value if kind(node) == "text" else self.cast(value, "text")
 
 
-def _constant(node: exp.Expr) -> str:
+def constant(node: exp.Expr) -> str:
     if "constant" not in node.meta and not isinstance(node, exp.Var):
         raise Inexpressible("it computes an argument that has to be a constant")
     return str(node.meta.get("constant", node.name))
@@ -120,7 +114,7 @@ def _literal(w: Rewriter, node: exp.Literal) -> str:
 
 @rule(exp.Interval)
 def _interval(w: Rewriter, node: exp.Interval) -> str:
-    amount, unit = _constant(node.this), node.text("unit").lower().removesuffix("s")
+    amount, unit = constant(node.this), node.text("unit").lower().removesuffix("s")
     if not (re.fullmatch(r"-?\d+", amount) and unit in UNITS and isinstance(node.parent, exp.Add | exp.Sub)):
         raise Inexpressible("it has an interval other than a whole number of one unit that is added to a time")
     return w.form("interval", amount, unit.upper())
@@ -156,7 +150,7 @@ def _nullif(w: Rewriter, node: exp.Nullif) -> None:
 
 @rule(exp.Round)
 def _round(w: Rewriter, node: exp.Round) -> str:
-    scale = 10.0 ** int(_constant(node.args["decimals"])) if node.args.get("decimals") else 1.0
+    scale = 10.0 ** int(constant(node.args["decimals"])) if node.args.get("decimals") else 1.0
     value = w.double(node.this)
     rounded = f"(SIGN({value}) * FLOOR(ABS({value}) * {scale:e} + 0.5) / {scale:e})"  # halves go away from zero
     return w.cast(rounded, "int") if kind(node.this) == "int" else rounded
@@ -235,7 +229,7 @@ def _calendar(w: Rewriter, node: exp.Func) -> str:
 
 @rule(exp.Extract)
 def _extract(w: Rewriter, node: exp.Extract) -> str:
-    return _part(w, node.expression, _constant(node.this).lower())
+    return _part(w, node.expression, constant(node.this).lower())
 
 
 @rule(exp.GT, exp.GTE, exp.LT, exp.LTE, exp.EQ, exp.NEQ)
@@ -308,7 +302,7 @@ def _position(w: Rewriter, node: exp.Func) -> str:
 
 @rule(exp.Substring)
 def _substring(w: Rewriter, node: exp.Func) -> str:
-    numbers = [_constant(node.args[name]) for name in ("start", "length") if node.args.get(name)]
+    numbers = [constant(node.args[name]) for name in ("start", "length") if node.args.get(name)]
     if not all(number.isdecimal() and int(number) for number in numbers):
         raise Inexpressible("it cuts text at other than positive places")
     return f"SUBSTRING({w.text(node.this)}, {', '.join(numbers)})"
@@ -322,7 +316,7 @@ def _replace(w: Rewriter, node: exp.Func) -> str:
 @rule(exp.Like, exp.ILike)
 def _like(w: Rewriter, node: exp.Binary) -> str:
     # DuckDB has no escape character unless a query names one.
-    value, pattern = w.text(node.left), _constant(node.right).replace("\\", "\\\\")
+    value, pattern = w.text(node.left), constant(node.right).replace("\\", "\\\\")
     if isinstance(node, exp.ILike):
         value, pattern = w.form("lower", value), pattern.lower()
     return f"({value} {'NOT ' * bool(node.args.get('negate'))}LIKE {w.dialect.text(pattern)})"
@@ -330,7 +324,7 @@ def _like(w: Rewriter, node: exp.Binary) -> str:
 
 @rule(exp.RegexpExtractAll)
 def _words(w: Rewriter, node: exp.Func) -> str:
-    if _constant(node.expression) != WORD or not isinstance(node.parent, exp.Unnest):
+    if constant(node.expression) != WORD or not isinstance(node.parent, exp.Unnest):
         raise Inexpressible("it uses a regular expression, and engines read those differently")
     if w.dialect.name == "mysql" and (select := node.parent_select):
         # Cutting at all other characters leaves short pieces too.
@@ -343,7 +337,7 @@ def _words(w: Rewriter, node: exp.Func) -> str:
 
 @rule(exp.RegexpSplit)
 def _split(w: Rewriter, node: exp.Func) -> str:
-    if not re.fullmatch(r"(\\s\*)?\[[|;,/ ]+](\\s\*)?", pattern := _constant(node.expression)):
+    if not re.fullmatch(r"(\\s\*)?\[[|;,/ ]+](\\s\*)?", pattern := constant(node.expression)):
         raise Inexpressible("it uses a regular expression, and engines read those differently")
     return w.form("split", node.this, w.dialect.text(pattern.replace(r"\s", r"[ \t\n\f\r]")))
 
@@ -354,49 +348,3 @@ def _unnest(w: Rewriter, node: exp.Unnest) -> str:
     if not (isinstance(node.parent, exp.Join) and alias and len(node.expressions) == len(alias.columns) == 1):
         raise Inexpressible("it unnests a list outside a join")
     return w.form("unnest", node.expressions[0], w.sql(alias.this), w.sql(alias.columns[0]))
-
-
-@rule(exp.Window)
-def _window(w: Rewriter, node: exp.Window) -> str | None:
-    is_unsigned = w.dialect.name == "mysql" and isinstance(node.this, exp.RowNumber | exp.Rank | exp.DenseRank)
-    return w.cast(w.sql(node), "int") if is_unsigned else None
-
-
-def _argument(node: exp.Expr) -> tuple[str, exp.Expr]:
-    if not isinstance(node.this, exp.Distinct):
-        return "", node.this
-    if len(node.this.expressions) > 1:
-        raise Inexpressible("it aggregates several distinct columns")
-    return "DISTINCT ", node.this.expressions[0]
-
-
-@rule(exp.Count)
-def _count(w: Rewriter, node: exp.Count) -> str:
-    distinct, value = _argument(node)
-    return f"COUNT({distinct}{w.sql(value) if value else '*'})"
-
-
-@rule(exp.Sum, *SPREADS)
-def _statistic(w: Rewriter, node: exp.Func) -> str:
-    distinct, value = _argument(node)
-    if isinstance(node, exp.Sum):
-        return f"SUM({distinct}{w.number(value)})"
-    return f"{SPREADS[type(node)]}({distinct}{w.double(value)})"
-
-
-@rule(exp.Min, exp.Max, exp.LogicalAnd, exp.LogicalOr)
-def _extreme_of_rows(w: Rewriter, node: exp.Func) -> str:
-    function, value = "MIN" if isinstance(node, exp.Min | exp.LogicalAnd) else "MAX", _argument(node)[1]
-    if node.expressions or (kind(value) == "bool" and isinstance(node.parent, exp.Window)):
-        raise Inexpressible(f"it uses {function.lower()} for several values or over a window of booleans")
-    return f"({function}({w.number(value)}) = 1)" if kind(value) == "bool" else f"{function}({w.ordered(value)})"
-
-
-@rule(exp.Median, exp.PercentileCont)
-def _median(w: Rewriter, node: exp.Func) -> str:
-    return w.form("median", w.double(node.this), _constant(node.expression) if node.expression else "0.5")
-
-
-@rule(exp.RegrSlope)
-def _slope(w: Rewriter, node: exp.Func) -> str:
-    return w.form("slope", w.double(node.this), w.double(node.expression))

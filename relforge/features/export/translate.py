@@ -11,7 +11,8 @@ from sqlglot.optimizer.annotate_types import annotate_types
 from sqlglot.optimizer.qualify import qualify
 from sqlglot.schema import MappingSchema
 
-from relforge.features.export.dialects import DUCKDB, Dialect
+from relforge.features.export import aggregates  # noqa: F401 (it adds rules)
+from relforge.features.export.dialects import DUCKDB, MYSQL, Dialect
 from relforge.features.export.expressions import RULES, Inexpressible, Rewriter, kind
 from relforge.features.export.spellings import respell
 from relforge.features.rewrite import CONTEXT, parse
@@ -93,6 +94,8 @@ class Translator:
                 node.set("quoted", not re.fullmatch(r"_rf_[a-z0-9_]+|[a-z][0-9]*|task_row|event", node.name))
             elif isinstance(node, exp.Select):
                 _check_clauses(node)
+                if self.dialect is MYSQL:
+                    _join_in_order(node)
             if type(node) not in RULES:
                 if type(node) not in SAME_EVERYWHERE:
                     raise Inexpressible(f"it uses {_spelling(node)}")
@@ -125,6 +128,16 @@ def _sort_by_expressions(query: exp.Query) -> None:
             value = outputs.get(key.this.name) if isinstance(key.this, exp.Column) and not key.this.table else None
             if value and not value.is_number:
                 key.set("this", value.copy())
+
+
+def _join_in_order(select: exp.Select) -> None:
+    """With no index on text keys, MariaDB may pair all rows of a path's two ends before it reads what lies between."""
+    crossed = [j for j in select.args.get("joins") or [] if j.kind == "CROSS" and isinstance(j.this, exp.Table)]
+    tests = select.args["where"].find_all(exp.EQ) if select.args.get("where") else ()
+    if len(crossed) > 1 and any(isinstance(test.right, exp.Column) and kind(test.right) == "text" for test in tests):
+        select.set("operation_modifiers", [exp.Var(this="STRAIGHT_JOIN")])
+        # The order holds only in a subquery that is not merged, and a LIMIT sees to that.
+        select.set("limit", select.args.get("limit") or exp.Limit(expression=exp.Var(this=str(2**64 - 1))))
 
 
 def _check_clauses(select: exp.Select) -> None:
