@@ -15,7 +15,8 @@ def narrow(feature: Feature, names: dict[str, str]) -> Feature:
         "subjects": {new: feature.subjects[old] for old, new in names.items() if old in feature.subjects},
     }
     if feature.kind == "bag":
-        return Feature.model_validate(feature.model_dump() | described | {"name": names[feature.name]})
+        (name,) = names.values()  # the same query may have been computed under another name
+        return Feature.model_validate(feature.model_dump() | described | {"name": name})
     query = parse(feature.sql)
     if feature.origin == "library":
         query.set(

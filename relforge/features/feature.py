@@ -35,4 +35,4 @@ class Feature(BaseModel):
 
     @cached_property
     def id(self) -> str:
-        return hashlib.sha256(self.sql.encode()).hexdigest()[:12]
+        return hashlib.sha256(f"{self.kind} {self.sql}".encode()).hexdigest()[:12]

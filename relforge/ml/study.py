@@ -43,18 +43,20 @@ class Study:
         rows, source = _as_stale_as_test(examples, np.flatnonzero(examples.split != "test"), random, fitted)
         labels, is_val = examples.labels[source], examples.split[source] == "val"
         chosen = np.ones(len(rows), bool)
+        entities = rows.groupby([c for c in rows if c not in (CUTOFF, SNAPSHOT)]).ngroup().to_numpy()
+        # An entity's rows stay together, so that a part of the rows reads only a part of the events.
+        order = np.argsort(np.random.default_rng(seed).permutation(entities.max() + 1)[entities], kind="stable")
         if len(rows) > 1.2 * size:
             kept_val = min(is_val.sum(), int(VALIDATION_SHARE * size))
-            chosen[random.permutation(np.flatnonzero(is_val))[kept_val:]] = False
-            chosen[random.permutation(np.flatnonzero(~is_val))[size - kept_val :]] = False
+            chosen[order[is_val[order]][kept_val:]] = False
+            chosen[order[~is_val[order]][size - kept_val :]] = False
         sample = rows[chosen].reset_index(drop=True)
         validation = Fold(np.flatnonzero(~is_val[chosen]), np.flatnonzero(is_val[chosen]))
         folds = []
         if examples.split_by_time:
             folds = forward_folds(validation.train, sample[CUTOFF].to_numpy(), examples.horizon)
         if not folds:
-            entities = sample.groupby([c for c in sample if c not in (CUTOFF, SNAPSHOT)]).ngroup().to_numpy()
-            folds = random_folds(validation.train, entities, labels[chosen], seed)
+            folds = random_folds(validation.train, entities[chosen], labels[chosen], seed)
         training, sampled = validation.train, labels[chosen]
 
         def thinned(fold: Fold, holdout: int) -> Fold:
@@ -67,7 +69,7 @@ class Study:
         if len(training) > fitted:
             folds, validation = [thinned(fold, fitted // 2) for fold in folds], thinned(validation, fitted)
         target = Target(type=examples.type, metric=examples.metric, classes=len(examples.classes))
-        others = random.permutation(np.flatnonzero(~chosen))  # so that any first part of them is a fair sample
+        others = order[~chosen[order]]  # so that any first part of them is a fair sample
         return cls(target, sample, sampled, folds, validation, training, rows.iloc[others], labels[others])
 
     @property

@@ -51,14 +51,14 @@ def single(validator: Validator, fold: Fold, names: list[str], recipe: Recipe) -
 
 
 def prune(
-    validator: Validator, folds: list[Fold], ranking: Evaluation, seed: int, deadline: float, rows: int
+    validator: Validator, folds: list[Fold], ranking: Evaluation, recipe: Recipe, deadline: float, rows: int
 ) -> Evaluation:
     """Cut the list while that costs nothing. `ranking` has the importance for each fold.
 
     `rows` will fit the final model. Where they are far more than a fold's, they find use for weaker columns too.
     """
     least = SIZES[0] if rows > 4 * len(folds[-1].train) else SIZES[1] if rows > 1.5 * len(folds[-1].train) else 0
-    recipe, available = Recipe(variant="quick", seed=seed), max(map(len, ranking.best(SIZES[0])))
+    available = max(map(len, ranking.best(SIZES[0])))
     best = chosen = validator.evaluate(recipe, folds, ranking.best(SIZES[0]), deadline)
     for size in (size for size in SIZES if least <= size < 0.8 * available):
         if time.monotonic() > deadline:
@@ -70,15 +70,22 @@ def prune(
     return chosen
 
 
+def quick_recipe(target: Target, labels: np.ndarray, seed: int) -> Recipe:
+    """What judges features. Unless it scales as the final model will, it favours those that only imitate scaling."""
+    return Recipe(variant="quick", scaled=target.metric == "mae" and _is_skewed(labels), seed=seed)
+
+
+def _is_skewed(labels: np.ndarray) -> bool:
+    return bool((labels >= 0).mean() > 0.9 and labels.std() > 0.8 * abs(labels.mean()))
+
+
 def recipes_for(target: Target, labels: np.ndarray, seed: int) -> list[Recipe]:
     """The candidates for the blend, most promising first."""
-    recipes = [Recipe(seed=seed)]
-    if target.type == "regression" and (labels >= 0).mean() > 0.9 and labels.std() > 0.8 * abs(labels.mean()):
-        if target.metric == "mae":
-            recipes.append(Recipe(variant="scaled", seed=seed))
-        elif labels.min() >= 0:
-            recipes.append(Recipe(variant="counts", seed=seed))
-    recipes += [Recipe(learner="linear", seed=seed), Recipe(variant="random", seed=seed)]
+    scaled = quick_recipe(target, labels, seed).scaled
+    recipes = [Recipe(scaled=True, seed=seed)] * scaled + [Recipe(seed=seed)]
+    if target.metric == "rmse" and _is_skewed(labels) and labels.min() >= 0:
+        recipes.append(Recipe(variant="counts", seed=seed))
+    recipes += [Recipe(learner="linear", seed=seed), Recipe(variant="random", scaled=scaled, seed=seed)]
     recipes += [Recipe(learner="kernel", seed=seed)] * (len(labels) < FEW_ROWS and target.type != "multiclass")
     # A second booster adds least where it costs most.
     return recipes + [Recipe(learner="xgboost", seed=seed)] * (len(labels) * max(1, target.classes - 2) < MANY_ROWS)

@@ -24,7 +24,7 @@ class Bins(BaseModel):
     def learn(cls, code: Code, values: np.ndarray, groups: int = BINS) -> "Bins":
         known = values[~np.isnan(values)]
         if code.kind == "category":
-            edges = np.arange(min(groups, len(code.values)) - 1)
+            edges = np.arange(min(groups, len(code.values)) - 1, dtype=float)
         else:
             edges = (
                 np.unique(np.quantile(known, np.arange(1, groups) / groups, method="lower")) if len(known) else known

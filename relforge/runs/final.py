@@ -20,11 +20,10 @@ from relforge.ml.learners import Recipe
 from relforge.ml.model import Model
 from relforge.ml.training import Design
 from relforge.runs.records import KeptColumn, KeptFeatures
-from relforge.tools.workbench import WORKER_GB, Steps, Workbench
+from relforge.tools.workbench import LEAST_ROWS, WORKER_GB, Steps, Workbench
 
 # The shares of a time budget by which each stage ends.
 PRUNING_ENDS, DESIGN_ENDS, COMPUTING_ENDS, FITTING_ENDS = 0.58, 0.68, 0.78, 0.9
-LEAST_ROWS_AT_ONCE = 50_000
 SAMPLE_ROWS = 2000
 MATRIX_MEMORY_SHARE = 0.15
 
@@ -80,7 +79,7 @@ def _design(bench: Workbench, steps: Steps) -> Design:
     # The validation fold ranks columns by what the other folds found, all of which lie in its training rows.
     ranking = replace(searched, importance=[*searched.importance[: len(folds) - 1], searched.shares])
     rows = len(study.rows) + len(study.other_rows)
-    pruned = training.prune(bench.validator, folds, ranking, seed, bench.budget.at(PRUNING_ENDS), rows)
+    pruned = training.prune(bench.validator, folds, ranking, bench.recipe, bench.budget.at(PRUNING_ENDS), rows)
     recipes = training.recipes_for(study.target, study.labels, seed)
     return training.design(bench.validator, folds, pruned, recipes, bench.budget.at(DESIGN_ENDS))
 
@@ -141,7 +140,7 @@ def _fill(
     order = np.arange(len(rows))
     if missing:  # rows of one entity go together, so that each batch reads its own part of the events
         order = rows.reset_index(drop=True).sort_values(bench.timeline.entity_key, kind="stable").index.to_numpy()
-    at_once = max(len(bench.study.rows), LEAST_ROWS_AT_ONCE)
+    at_once = max(len(bench.study.rows), LEAST_ROWS)
     for batch in np.array_split(order, -(-len(rows) // at_once)) if codes and len(rows) else ():
         columns = {name: column[batch] for name, column in ready.items()}
         if missing:

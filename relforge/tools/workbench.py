@@ -24,6 +24,7 @@ from relforge.features.rows import SNAPSHOT
 from relforge.features.values import Column, Values, fingerprint, part, varies
 from relforge.ml.learners import Recipe
 from relforge.ml.study import COMPUTED_ROWS, FITTED_ROWS, Study
+from relforge.ml.training import quick_recipe
 from relforge.ml.validation import Evaluation, Validator
 from relforge.settings import Settings
 from relforge.tasks.examples import CUTOFF, Examples
@@ -35,13 +36,22 @@ WORKING_SET = 160
 """How many of the earlier columns, the most important, are fitted again beside a new batch."""
 SEARCH_ENDS = 0.5
 """The share of a time budget after which the search stops."""
-ROWS_A_SECOND = 4000
-ROWS_A_GIGABYTE = 40_000
+ROWS_A_SECOND, EVENTS_A_SECOND, FITTED_A_SECOND = 8000, 60_000, 700
+ROWS_A_GIGABYTE, EVENTS_A_GIGABYTE = 40_000, 400_000
+MOST_EVENTS, LEAST_ROWS = 4_000_000, 5000
 WORKER_GB = 4
 
 
 def column_id(feature: Feature, column: str) -> str:
     return f"{feature.id}:{column}"
+
+
+def _rows_at_once(settings: Settings, events_a_row: float) -> int:
+    """How many task rows the search computes features for."""
+    seconds, gigabytes = settings.time_budget or np.inf, settings.memory_limit or np.inf
+    rows = min(COMPUTED_ROWS, ROWS_A_SECOND * seconds, ROWS_A_GIGABYTE * gigabytes)
+    events = min(MOST_EVENTS, EVENTS_A_SECOND * seconds, EVENTS_A_GIGABYTE * gigabytes)
+    return int(max(LEAST_ROWS, min(rows, events / max(events_a_row, 1e-9))))
 
 
 class Workbench:
@@ -55,14 +65,15 @@ class Workbench:
             examples.horizon,
             examples.classes,
         )
-        seconds, gigabytes = settings.time_budget or np.inf, settings.memory_limit or np.inf
-        computed = int(min(COMPUTED_ROWS, ROWS_A_SECOND * seconds + 1000, ROWS_A_GIGABYTE * gigabytes))
-        self.study = study = Study.of(examples, settings.seed, computed, min(FITTED_ROWS, computed // 4 + 1000))
+        self.profiles = profile(timeline, self.as_of)
+        events = max(table.rows for table in self.profiles.values())
+        computed = _rows_at_once(settings, events / len(examples.rows))
+        fitted = int(FITTED_A_SECOND * settings.time_budget) + 1000 if settings.time_budget else FITTED_ROWS
+        self.study = study = Study.of(examples, settings.seed, computed, min(FITTED_ROWS, fitted))
         test_rows = examples.rows[examples.split == "test"]
-        self._along = test_rows.iloc[: len(test_rows) * (len(test_rows) <= len(study.rows))]
+        self._along = test_rows.iloc[: len(test_rows) * (len(test_rows) <= len(study.rows) and study.other_rows.empty)]
         self.test_columns: dict[str, Column] = {}
         """The library's values for the test rows. They ride along in its scans, for the final model alone to read."""
-        self.profiles = profile(timeline, self.as_of)
         cutoffs = (
             len(study.rows[[c for c in (CUTOFF, SNAPSHOT) if c in study.rows]].drop_duplicates())
             * timeline.visibility.timed
@@ -83,7 +94,9 @@ class Workbench:
         self.validator = Validator(study.target, study.labels, study.training)
         is_paper = settings.preset == "paper"
         self.folds = [study.validation] if is_paper else study.folds
-        self.recipe = Recipe(variant="paper" if is_paper else "quick", seed=settings.seed)
+        self.recipe = quick_recipe(study.target, study.labels[study.training], settings.seed)
+        if is_paper:
+            self.recipe = Recipe(variant="paper", seed=settings.seed)
         self.worker = open_worker(
             timeline, study.rows, settings.query_timeout, min(WORKER_GB, settings.memory_limit or np.inf)
         )

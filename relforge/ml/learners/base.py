@@ -16,17 +16,18 @@ class Recipe(BaseModel):
     """A learner and its variant.
 
     `quick` takes long strides, for the search. `paper` has ReFuGe's settings. `random` picks split points at random,
-    which suits few rows. `scaled` predicts a multiple of the entity's past level. `counts` has a log link.
+    which suits few rows. `counts` has a log link. A `scaled` one predicts a multiple of the entity's past level.
     """
 
     model_config = ConfigDict(frozen=True)
 
     learner: Literal["lightgbm", "xgboost", "linear", "kernel"] = "lightgbm"
-    variant: Literal["plain", "quick", "paper", "random", "scaled", "counts"] = "plain"
+    variant: Literal["plain", "quick", "paper", "random", "counts"] = "plain"
+    scaled: bool = False
     seed: int = 0
 
     def __str__(self) -> str:
-        return self.learner if self.variant == "plain" else f"{self.learner}-{self.variant}"
+        return self.learner + f"-{self.variant}" * (self.variant != "plain") + "-scaled" * self.scaled
 
 
 class Learner(ABC):

@@ -18,7 +18,7 @@ class LightGBM(Trees):
         import lightgbm
 
         self._choose_columns(x, y)
-        if self.recipe.variant == "scaled":
+        if self.recipe.scaled:
             self.state["level"] = self._find_level(x, y)
         scale, x = self._scale(x), self._read(x)
         parameters = self._parameters(*x.shape)
@@ -42,6 +42,8 @@ class LightGBM(Trees):
     def gains(self, steps: int) -> np.ndarray:
         """For each code, the loss that its splits removed in the first `steps` steps."""
         gains = self._spread(self.booster.feature_importance("gain", steps * self.stride))
+        if level := self.state.get("level"):  # no split shows their worth, yet every prediction is their multiple
+            gains[level[0]] += np.sign(level[1]) * gains.max() / 2
         return np.add.reduceat(gains, [span.start for span in spans(self.codes)])
 
     def contributions(self, x: np.ndarray) -> np.ndarray:
@@ -87,9 +89,7 @@ class LightGBM(Trees):
         from scipy.optimize import nnls
 
         stride = max(1, len(x) // 20_000)
-        numbers = np.array(
-            [s.start for c, s in zip(self.codes, spans(self.codes), strict=True) if c.kind == "number"], int
-        )
+        numbers = np.flatnonzero(self._kinds == "number")
         levels, y = np.nan_to_num(x[::stride, numbers].astype(float)).clip(0), y[::stride]
         size, means = float(np.abs(y).mean()), levels.mean(axis=0)
         factors = size / np.where(means > 0, means, 1)

@@ -47,8 +47,13 @@ class Trees(Learner):
     def patience(self) -> int:
         return 2 if self.recipe.variant == "quick" else 3
 
+    @property
+    def _kinds(self) -> np.ndarray:
+        """Of each of the matrix's columns."""
+        return np.repeat([code.kind for code in self.codes], [code.width for code in self.codes])
+
     def _choose_columns(self, x: np.ndarray, y: np.ndarray) -> None:
-        kinds = np.repeat([code.kind for code in self.codes], [code.width for code in self.codes])
+        kinds = self._kinds
         items, read = np.flatnonzero(kinds == "bag"), np.ones(len(kinds), bool)
         if len(items) > TREE_ITEMS:
             read[items[np.argsort(-self._association(x[:, items], y), kind="stable")[TREE_ITEMS:]]] = False
