@@ -124,7 +124,7 @@ class ModelAgents:
         ]
         proposed = {feature.name for feature in kept + new}
         for position, name in enumerate(sorted(desk.verdicts.keys() - proposed)):
-            said = f"{name} was tried and given up: {desk.tried[name].reason} Alone: {desk.verdicts[name]}."
+            said = f"{name} was tried but not proposed: {desk.tried[name].reason} Alone: {desk.verdicts[name]}."
             self.notebook.note(briefing.round, f"{instance}.{position}", said)
         return recalled + self._repaired(role, variables, desk, (kept + new)[: count if self._is_paper else 2 * count])
 

@@ -72,7 +72,9 @@ class Sharing:
         elif column.kind == "text":
             facts.append(f"free text, {column.mean or 0:.0f} characters")
         else:
-            values = [f"{show(value)} {count / rows:.0%}" for value, count in self._frequent(column)[:6]]
+            # A short list comes whole: its rarest value may be the one that matters.
+            listed = self._frequent(column)[: None if column.distinct <= len(column.frequent) else 6]
+            values = [f"{show(value)} {count / rows:.0%}" for value, count in listed]
             facts.append(f"{column.distinct:,} values" + f": {', '.join(values)}" * bool(values))
         return "; ".join(facts)
 
