@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from relforge.cli.score import add_run_and_source
+from relforge.cli.sources import chosen_source
 
 
 def add_parser(commands: Any) -> None:
@@ -19,6 +20,7 @@ def _refit(args: Namespace) -> None:
     from relforge.cli.display import live_progress, show_run
     from relforge.runs.refit import refit
 
+    source = chosen_source(args)
     with live_progress() as progress:
-        finished = refit(args.run, args.source, args.out, task=args.task, schema=args.schema, progress=progress)
+        finished = refit(args.run, source, args.out, task=args.task, schema=args.schema, progress=progress)
     show_run(finished)

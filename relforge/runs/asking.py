@@ -9,7 +9,7 @@ from typing import Any
 from relforge import jsonl
 from relforge.agents.ask import write_task
 from relforge.database.database import Database
-from relforge.database.engine import Engine
+from relforge.engines import open_engine
 from relforge.errors import InputError
 from relforge.graph.state import Event
 from relforge.llm import BudgetSpent, Client, Ledger
@@ -35,7 +35,7 @@ def asked_task(
         if stored.description != question.strip():
             raise InputError(f"Cannot resume {folder}: it began with another question. Choose another --out.")
         return stored, []
-    with tempfile.TemporaryDirectory(prefix="relforge-") as scratch, closing(Engine(database)) as engine:
+    with tempfile.TemporaryDirectory(prefix="relforge-") as scratch, closing(open_engine(database)) as engine:
         replay = settings.replay and settings.replay / records.EXCHANGES
         ledger = Ledger(Path(scratch, records.EXCHANGES), settings.token_budget, replay)
         client = Client(settings.llm, ledger, settings.llm_timeout)

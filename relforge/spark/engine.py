@@ -23,7 +23,7 @@ from relforge.features.export.translate import portable_name, relation_name
 from relforge.features.rewrite import base_tables
 from relforge.features.worker import out_of_time
 from relforge.spark.loader import by_position
-from relforge.spark.session import SparkFailure, reported
+from relforge.spark.session import SparkFailure, job_tags, reported
 from relforge.spark.source import SparkDatabase
 from relforge.spark.translate import QUANTILE_ACCURACY, SparkTranslator
 
@@ -110,21 +110,22 @@ class SparkEngine(Engine):
         """Bring a result into this process, unless `deadline` or `interrupt` comes first."""
         tag, done = f"relforge-{uuid.uuid4().hex}", threading.Event()
         self._deadlines[tag] = deadline
+        add, remove, cancel = job_tags(self.session)
 
         def watch() -> None:
             # A query is many jobs, and a request to stop reaches only the one that is running.
             while not done.wait(WATCH_SECONDS):
                 if time.monotonic() > self._deadlines.get(tag, float("inf")):
-                    self.session.interruptTag(tag)
+                    cancel(tag)
 
         threading.Thread(target=watch, daemon=True).start()
         try:
             with reported():
-                self.session.addTag(tag)
+                add(tag)
                 try:
                     return frame.toArrow()
                 finally:
-                    self.session.removeTag(tag)
+                    remove(tag)
         except (QueryError, SparkFailure):
             if time.monotonic() > self._deadlines[tag]:
                 raise out_of_time() from None

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
@@ -22,6 +22,13 @@ DRIVER_MEMORY_SHARE = 0.4
 CONNECT_RETRIES = 3
 # The classes of SQLSTATE that blame the query: unsupported, wrong cardinality, bad data, bad syntax or names.
 QUERY_FAULTS = ("0A", "21", "22", "42")
+# Where an error's text gives its cause, best first: an executor's Python, gRPC, Spark's own conditions, and Java.
+CAUSES = (
+    r"^(?:relforge[\w.]*|[A-Z]\w*Error): (.+)",
+    r'^\s+details = "(.+?)"?$',
+    r"(\[[A-Z][A-Z_.]+\] .+ SQLSTATE)",
+    r"^(?:Caused by)?: (.+)",
+)
 
 
 class SparkFailure(OSError):
@@ -71,6 +78,17 @@ def reported() -> Iterator[None]:
         if any(state.startswith(QUERY_FAULTS) for state in states):
             raise QueryError(_reason(error)) from None
         raise SparkFailure(_reason(error)) from None
+
+
+def job_tags(session: "SparkSession") -> tuple[Callable[[str], Any], ...]:
+    """The functions that tag this thread's jobs, stop tagging them, and cancel those with a tag."""
+    from pyspark.sql import SparkSession
+
+    if not isinstance(session, SparkSession):  # Spark Connect
+        return session.addTag, session.removeTag, session.interruptTag
+    # Here the session's own tags do not reach the job that fetches an Arrow result.
+    context = session.sparkContext
+    return context.addJobTag, context.removeJobTag, context.cancelJobsWithTag
 
 
 def _running(master: str | None) -> "SparkSession | None":
@@ -138,10 +156,9 @@ def _failures() -> tuple[type[Exception], ...]:
 
 def _reason(error: Exception) -> str:
     """One sentence, without the stack traces of Java and of the executors' Python."""
-    text = str(getattr(error, "java_exception", None) or error).partition("JVM stacktrace:")[0]
-    raised = re.findall(r'^(?:[\w.]*(?:Error|Refused): |\s+details = ")(.*?)"?$', text, re.MULTILINE)
-    line = raised[-1] if raised else next(iter(text.strip().splitlines()), type(error).__name__)
-    line = re.sub(r"^.*Exception: (?=\[)", "", line)
+    text = str(error).partition("JVM stacktrace:")[0]
+    causes = (cause for pattern in CAUSES for cause in reversed(re.findall(pattern, text, re.MULTILINE)))
+    line = next(causes, None) or next(iter(text.strip().splitlines()), type(error).__name__)
     return _public(line.partition(" SQLSTATE")[0])[:400].rstrip(". ") + "."
 
 

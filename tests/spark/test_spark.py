@@ -287,8 +287,8 @@ def test_written_sql_fails_alone_and_sees_only_the_past(engines):
             assert reason in str(worker.compute(Feature(name="f", sql=sql, origin="model")))
         latest = worker.query("SELECT max(placed) AS latest FROM orders", CUTOFFS[0].to_pydatetime(), 5)
         assert CUTOFFS[0] - pd.Timedelta(days=1) < latest["latest"][0].as_py() <= CUTOFFS[0]
-        tables = " CROSS JOIN ".join(f"orders AS {alias}" for alias in "abcd")
-        endless = worker.query(f"SELECT sum(a.id * b.id + c.id * d.id) AS s FROM {tables}", None, 5, deadline=0)
+        tables = " CROSS JOIN ".join(f"orders AS {alias}" for alias in "abc")
+        endless = worker.query(f"SELECT sum(a.id * b.id + c.id) AS s FROM {tables}", None, 5, deadline=0)
         assert "ran too long" in str(endless)
 
 
