@@ -33,7 +33,7 @@ def _inspect(args: Namespace) -> None:
     if args.write_schema and args.write_schema.exists():
         raise InputError(f"{args.write_schema} already exists. Give --write-schema a new name, or remove that file.")
     task = Task.load(args.task) if args.task else None
-    database = open_source(args)
+    database = open_source(args, task.mentioned if task else ())
     # Written first: when the task does not fit the inferred schema, this file is how the user corrects it.
     if args.write_schema:
         try:

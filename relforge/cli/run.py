@@ -91,8 +91,14 @@ def _run(args: Namespace) -> None:
     from relforge.tasks.task import Task
 
     check_free(args.out, args.resume)
-    task = Task.load(args.task) if args.task else None if args.predict is None else Task.parse(args.predict)
-    database = open_source(args)
+    task = (
+        Task.load(args.task)
+        if args.task
+        else None
+        if args.predict is None
+        else Task.parse(args.predict, on=args.source)
+    )
+    database = open_source(args, task.mentioned if task else ())
     with live_progress() as progress:
         finished = run(
             database,

@@ -1,7 +1,7 @@
 """The SOURCE argument that most commands share."""
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -72,8 +72,15 @@ def loading_bar() -> Iterator[Callable[[str, int, int | None], None]]:
         )
 
 
-def open_source(args: Namespace) -> "Database":
+def open_source(args: Namespace, mentioned: Sequence[str] = ()) -> "Database":
     from relforge.database.connect import connect
 
     with loading_bar() as progress:
-        return connect(chosen_source(args), args.schema, tables=args.tables, allow=args.allow, progress=progress)
+        return connect(
+            chosen_source(args),
+            args.schema,
+            tables=args.tables,
+            allow=args.allow,
+            progress=progress,
+            mentioned=mentioned,
+        )

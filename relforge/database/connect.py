@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from relforge.database.database import Database, Remote
-from relforge.database.schema import Schema
+from relforge.database.schema import ROW_NUMBER, Schema
 from relforge.database.schema_file import check_links, read_schema
 from relforge.database.sources.assembly import Assembly
 from relforge.database.sources.loader import Loader, Progress
@@ -24,6 +24,7 @@ def connect(
     progress: Progress | None = None,
     types: Mapping[str, Mapping[str, str]] | None = None,
     only_typed: bool = False,
+    mentioned: Sequence[str] = (),
 ) -> Database:
     """Read a folder, a file, a database URL or a dict of DataFrames, without changing it.
 
@@ -31,7 +32,7 @@ def connect(
     `tables` limits what is read. `allow` names, as `table.column`, suspected leaks to use anyway.
     `progress(table, rows_done, rows_total)` is called as rows arrive; the total may be None.
     `types` gives the engine types that columns had when a model was trained, and must have again. With
-    `only_typed`, a database is asked for no other column.
+    `only_typed`, a database is asked for no other column. The views among the names `mentioned` are read too.
     """
     source = resolve_name(source)
     if isinstance(source, Database) and schema is None and not (tables or allow or types):
@@ -49,13 +50,24 @@ def connect(
 
         from relforge.database.infer import infer_schema
 
-        names, left_out = undeclared_tables(opened, tables)
+        names, left_out = undeclared_tables(opened, tables, mentioned)
         constraints, unusable = opened.constraints(names)
-        plain = assembly.build(declared.model_copy(update={"tables": constraints}), find_dates=True)
+        plain = assembly.build(declared.model_copy(update={"tables": constraints}), find_dates=True, lenient=True)
         inferred = infer_schema(plain, allow)
         final = assembly.build(declared.model_copy(update={"tables": inferred.schema.tables}), find_dates=True)
-    notices = dict.fromkeys([*left_out, *unusable, *final.notices, *inferred.notices])
-    return replace(final, notices=tuple(notices), evidence=inferred.evidence)
+    notices = dict.fromkeys([*left_out, *unusable, *assembly.dropped, *final.notices, *inferred.notices])
+    final = replace(final, notices=tuple(notices), evidence=inferred.evidence)
+    return with_key(final, names[0]) if len(names) == 1 else final
+
+
+def with_key(database: Database, table: str) -> Database:
+    """The database with the rows of `table` numbered, if it has no primary key and they have an order."""
+    if database.schema.tables[table].primary_key or not database.ordered:
+        return database
+    schema = database.schema.model_copy(deep=True)
+    schema.tables[table].primary_key = [ROW_NUMBER]
+    notice = f"{table} has no primary key, so results name its rows by their number, from 1, in {ROW_NUMBER}."
+    return replace(connect(database, schema), notices=(*database.notices, notice), evidence=database.evidence)
 
 
 def declared_schema(source: Any, schema: str | Path | Schema | None) -> tuple[Schema, str]:

@@ -22,6 +22,8 @@ class Database:
     files: Mapping[str, Path]
     notices: tuple[str, ...] = ()
     evidence: tuple[str, ...] = ()
+    ordered: bool = False
+    """Whether the rows came in an order that the user sees, as those of files do."""
     engine: ClassVar[str] = "duckdb"
 
 

@@ -113,7 +113,8 @@ def _frequent_values(timeline: Timeline, source: str, columns: list[str]) -> dic
 def _semantic_type(timeline: Timeline, table: str, column: str, stats: dict[str, Any]) -> SemanticType:
     spec, sql_type = timeline.schema.tables[table], timeline.columns(table)[column]
     present, distinct = stats["present"], stats["values"]
-    if spec.primary_key == [column] and sql_type != "TIMESTAMP":
+    keys = [tuple(spec.primary_key), *(link.key for link in timeline.relationships if link.parent == table)]
+    if (column,) in keys and sql_type != "TIMESTAMP":
         return "identifier"
     if column in spec.types:
         return spec.types[column]

@@ -8,6 +8,8 @@ from pydantic import BaseModel, ConfigDict
 SemanticType = Literal["numerical", "categorical", "multicategorical", "text", "time", "identifier"]
 DateOrder = Literal["day_first", "month_first"]
 DecimalMark = Literal["point", "comma"]
+ROW_NUMBER = "_row"
+"""As a `primary_key` that a file lacks, it numbers the rows from 1."""
 
 
 class ForeignKey(BaseModel):
@@ -15,6 +17,8 @@ class ForeignKey(BaseModel):
 
     columns: list[str]
     references: str
+    key: list[str] = []
+    """The parent's unique columns that are meant, if not its primary key."""
 
 
 class Table(BaseModel):
@@ -52,10 +56,13 @@ class Schema(BaseModel):
     date_order: DateOrder | None = None
     decimal_mark: DecimalMark | None = None
 
+    def referenced(self, link: ForeignKey) -> list[str]:
+        return link.key or self.tables[link.references].primary_key
+
     @property
     def relationships(self) -> list[Relationship]:
         return [
-            Relationship(name, tuple(key.columns), key.references, tuple(self.tables[key.references].primary_key))
+            Relationship(name, tuple(key.columns), key.references, tuple(self.referenced(key)))
             for name, table in self.tables.items()
             for key in table.foreign_keys
         ]

@@ -33,15 +33,23 @@ def check_links(schema: Schema, origin: str) -> Schema:
         for link in table.foreign_keys:
             place = f"{origin}: the foreign key {name}.{'+'.join(link.columns)}"
             link.references = require(link.references, schema.tables, f"{place} references the unlisted table")
-            key = schema.tables[link.references].primary_key
+            key = schema.referenced(link)
             if not key:
                 raise InputError(f"{place} references {link.references!r}, which has no `primary_key`. Give it one.")
             if len(key) != len(link.columns):
                 raise InputError(
-                    f"{place} must have one column for each in the primary key of {link.references!r}: "
+                    f"{place} must have one column for each in the key of {link.references!r}: "
                     f"{', '.join(key)}. List them in that order."
                 )
     return schema
+
+
+def spell_keys(schema: Schema, columns: Mapping[str, Collection[str]], origin: str) -> None:
+    """Spell each foreign key's `key` as its parent's data does."""
+    for name, table in schema.tables.items():
+        for link in table.foreign_keys:
+            complaint = f"{origin}: `key` of {name}.{'+'.join(link.columns)} names the unknown column"
+            link.key = [require(column, columns[link.references], complaint) for column in link.key]
 
 
 def check_table(name: str, table: Table, columns: Collection[str], origin: str, stored: bool) -> Table:
@@ -64,11 +72,11 @@ def check_table(name: str, table: Table, columns: Collection[str], origin: str, 
             raise InputError(f"{origin}: `{setting}` of table {name!r} repeats a column in {listed}. List each once.")
         return found
 
-    links = {(tuple(key("foreign_keys", link.columns)), link.references): None for link in table.foreign_keys}
+    links = {(tuple(key("foreign_keys", link.columns)), link.references): link.key for link in table.foreign_keys}
     checked: Mapping[str, object] = {
         "primary_key": key("primary_key", table.primary_key),
         "time": table.time and spelled("time", table.time),
-        "foreign_keys": [ForeignKey(columns=list(listed), references=parent) for listed, parent in links],
+        "foreign_keys": [ForeignKey(columns=list(c), references=parent, key=to) for (c, parent), to in links.items()],
         "known_at": {spelled("known_at", c): spelled("known_at", table.known_at[c]) for c in present(table.known_at)},
         "ignore": each("ignore", present(table.ignore)),
         "types": {spelled("types", column): table.types[column] for column in present(table.types)},

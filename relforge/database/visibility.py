@@ -118,7 +118,8 @@ class Timeline:
         if not (self.visibility.own_time and self.is_timed(table)):
             return []
         entity = self.visibility.entity
-        referenced = [link.columns for link in self.relationships if (link.child, link.parent) == (entity, table)]
+        ends = (entity, table, tuple(self.schema.tables[table].primary_key))
+        referenced = [link.columns for link in self.relationships if (link.child, link.parent, link.key) == ends]
         return [tuple(self.entity_key)] * (table == entity) + referenced
 
     def row_test(self, table: str, alias: str, as_of: str, entity: str | None = None) -> str:

@@ -16,7 +16,7 @@ from relforge.database.schema import SemanticType
 from relforge.database.visibility import TIME, Timeline, Visibility, find_bare_dates, time_sources
 from relforge.tasks.examples import Examples
 from relforge.tasks.neighbourhoods import GraphCharacteristics, describe_graph
-from relforge.tasks.prepare import prepare
+from relforge.tasks.prepare import keyed, prepare
 from relforge.tasks.task import Task
 
 MANY_EARLY = 0.01
@@ -65,6 +65,7 @@ class Inspection(BaseModel):
 
 def inspect(database: Database, task: Task | None = None) -> Inspection:
     """Describe the whole database, left-out columns included. With a task, add its characteristics and notices."""
+    database = keyed(database, task) if task else database
     whole = database.schema.model_copy(deep=True)
     for table in whole.tables.values():
         table.ignore = []

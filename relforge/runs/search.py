@@ -28,7 +28,7 @@ from relforge.runs import records
 from relforge.runs.folder import CHECKPOINTS, check_free, checkpoint_errors, claim, locked
 from relforge.runs.graph_blend import feature_budget
 from relforge.settings import Settings
-from relforge.tasks.prepare import prepare
+from relforge.tasks.prepare import keyed, prepare
 from relforge.tasks.task import Task
 from relforge.tools.workbench import Workbench
 
@@ -53,6 +53,7 @@ class Search(AbstractContextManager["Search"]):
         self.folder, self.settings, self.budget = folder, settings, budget or Budget(settings.time_budget)
         self.report = progress or (lambda event: None)
         check_free(folder, resume)
+        database = keyed(database, task)
         if settings.rdl:
             if database.engine != "duckdb":
                 raise InputError("A graph model holds its tables in memory, so it cannot run on Spark. Remove --rdl.")

@@ -50,10 +50,10 @@ def run(
         raise InputError("Say what to predict: give either a task, or a question as `ask`.")
     if isinstance(task, str | Path):
         is_file = isinstance(task, Path) or task.lower().endswith((".yaml", ".yml"))
-        task = Task.load(task) if is_file else Task.parse(str(task))
+        task = Task.load(task) if is_file else Task.parse(str(task), on=database)
     folder = Path(out).expanduser() if out else Path(tempfile.mkdtemp(prefix="relforge-run-"))
     check_free(folder, resume)
-    database = connect(database)
+    database = connect(database, mentioned=task.mentioned if task else ())
     fields: dict[str, Any] = {"allow": [*(task.allow if task else ()), *allow]} | ({"split": split} if split else {})
     exchanges: list[Exchange] = []
     if task:

@@ -54,12 +54,13 @@ class SparkLoader(Loader):
         self._frames[key], self._types[key] = frame.selectExpr(*columns).toDF(*types), types
         return Loaded(key, types, [], {})
 
-    def check_key(self, table: str, file: Path, key: list[str]) -> None:
+    def check_key(self, table: str, file: Path, key: list[str], primary: bool = True) -> None:
         columns = [f"c{list(self._types[file]).index(name)}" for name in key]
-        faulty = " OR ".join(["count > 1", *(f"{column} IS NULL" for column in columns)])
+        missing = " OR ".join(f"{column} IS NULL" for column in columns)
+        faulty = f"count > 1 {'OR' if primary else 'AND NOT'} ({missing})"
         faults = by_position(self._frames[file]).groupBy(*columns).count().where(faulty).orderBy(*columns)
         for *values, count in faults.take(1):
-            raise key_fault(table, key, count, [None if value is None else str(value) for value in values])
+            raise key_fault(table, key, count, [None if value is None else str(value) for value in values], primary)
 
 
 def by_position(frame: "DataFrame") -> "DataFrame":

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from relforge.database.connect import with_key
+from relforge.database.database import Database
 from relforge.database.engine import Engine
 from relforge.database.sql import quote
 from relforge.database.visibility import Visibility, find_bare_dates, time_sources
@@ -19,6 +21,11 @@ from relforge.tasks.splits import add_split
 from relforge.tasks.suspects import find_target_leaks
 from relforge.tasks.targets import encode, settle_type
 from relforge.tasks.task import METRICS, Task
+
+
+def keyed(database: Database, task: Task) -> Database:
+    """The database on which to prepare the task: an entity table without a key has its rows numbered."""
+    return with_key(database, entity_name(task.entity, database.schema))
 
 
 def prepare(engine: Engine, task: Task, seed: int = 0) -> Examples:

@@ -16,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from relforge.database.sources.formats import SUFFIXES
 from relforge.database.yaml_model import explain, read_model, tidy
 from relforge.errors import InputError
 from relforge.tasks.expressions import aggregates, columns, describe, is_condition
@@ -92,13 +93,22 @@ class Task(BaseModel):
         return task
 
     @classmethod
-    def parse(cls, query: str, **fields: Any) -> "Task":
-        """A task from the one-line form that QUERY_GUIDE describes."""
+    def parse(cls, query: str, on: object = None, **fields: Any) -> "Task":
+        """A task from the one-line form that QUERY_GUIDE describes. `on` a table's own file, it needs no entity."""
+        is_table = isinstance(on, str | Path) and Path(on).suffix.lower() in SUFFIXES and "://" not in str(on)
+        if is_table and not split_clauses(query).entity:
+            fields = {"entity": Path(str(on)).stem} | fields
         return cls(predict=query, **fields)
 
     @property
     def is_forecast(self) -> bool:
         return bool(self.predict and aggregates(parse(self.predict)))
+
+    @property
+    def mentioned(self) -> list[str]:
+        """Every name in the task that may be a table's."""
+        text = " ".join(filter(None, (self.entity, self.predict, self.where, self.sql)))
+        return [self.entity, *re.findall(r"\w+", text), *re.findall(r'["`]([^"`]+)["`]', text)]
 
     @property
     def sentence(self) -> str:

@@ -17,7 +17,7 @@ from relforge.database.sql import equal, quote
 PROBES = 200
 CONTAINED_IF_NAMED = 0.5
 CONTAINED = 0.9
-EXACT = 6
+NAMED, EXACT = 5, 6
 
 Column = tuple[str, str]
 
@@ -27,6 +27,7 @@ class Match:
     link: Relationship
     contained: float
     reason: str
+    named: bool = True
 
     def __str__(self) -> str:
         return f"{self.link}: {self.reason}, and {self.contained:.0%} of sampled values are found there"
@@ -50,7 +51,7 @@ def simple_matches(engine: Engine, samples: Mapping[str, Sample], keys: Mapping[
             continue
         score = (strength, round(contained, 1), standing[parent, key])
         if (child, column) not in best or score > best[child, column][0]:
-            best[child, column] = score, Match(link, contained, reason)
+            best[child, column] = score, Match(link, contained, reason, strength >= NAMED or _ends_with(column, key))
     return [match for _, match in best.values()]
 
 
@@ -115,6 +116,10 @@ def _containment(
             yield children[child], parents[parent], contained
 
 
+def _ends_with(column: str, key: str) -> bool:
+    return names.terms(column)[-1:] == names.terms(key)[-1:]
+
+
 def _is_reference_name(column: str) -> bool:
     return names.is_id(column) or names.is_code(column) or names.is_role(column)
 
@@ -137,7 +142,7 @@ def _judge(link: Relationship, contained: float, samples: Mapping[str, Sample]) 
     if said and said == names.stem(key) and (_is_reference_name(key) or contained >= CONTAINED):
         return EXACT, "named like its key"
     if likeness == 2 and (_is_reference_name(column) or not values.numeric):
-        return 5, "named after the table"
+        return NAMED, "named after the table"
     if contained < CONTAINED:
         return 0, ""
     if not values.numeric:

@@ -32,6 +32,13 @@ def add_simple_keys(engine: Engine, samples: Mapping[str, Sample], schema: Schem
             schema.tables[name].primary_key = [key]
             evidence.append(f"{name}.{key} is the primary key: filled in and unique in {samples[name].rows:,} rows")
     kept = [match for match in matches if list(match.link.key) == schema.tables[match.link.parent].primary_key]
+    # Another unique column, such as an email, is used only where nothing else joins the two tables.
+    joined = {frozenset((link.child, link.parent)) for link in (*schema.relationships, *(m.link for m in kept))}
+    kept += [
+        match
+        for match in matches
+        if match.named and match.link.child != match.link.parent and {match.link.child, match.link.parent} not in joined
+    ]
     return evidence + _add_links(schema, kept)
 
 
@@ -92,5 +99,7 @@ def _is_new(match: Match, schema: Schema) -> bool:
 
 def _add_links(schema: Schema, matches: list[Match]) -> list[str]:
     for link in (match.link for match in matches):
-        schema.tables[link.child].foreign_keys.append(ForeignKey(columns=list(link.columns), references=link.parent))
+        key = [] if list(link.key) == schema.tables[link.parent].primary_key else list(link.key)
+        found = ForeignKey(columns=list(link.columns), references=link.parent, key=key)
+        schema.tables[link.child].foreign_keys.append(found)
     return [str(match) for match in matches]

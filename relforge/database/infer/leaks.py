@@ -50,7 +50,8 @@ def guard_columns(engine: Engine, samples: Mapping[str, Sample], allow: Collecti
 def _attributes(timeline: Timeline, name: str) -> list[str]:
     table = timeline.schema.tables[name]
     stored = timeline.engine.types[name]
-    return [c for c in timeline.columns(name) if c in stored and c not in (table.time, *table.primary_key)]
+    keys = [*table.primary_key, *(c for link in timeline.relationships if link.parent == name for c in link.key)]
+    return [c for c in timeline.columns(name) if c in stored and c not in (table.time, *keys)]
 
 
 def _overwritten(timeline: Timeline, sample: Sample, clocks: list[str]) -> dict[str, str]:

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from relforge.database.database import Database
-from relforge.database.schema import Schema, Table
-from relforge.database.schema_file import check_table
+from relforge.database.schema import ROW_NUMBER, Schema, Table
+from relforge.database.schema_file import check_table, spell_keys
 from relforge.database.sources.conversion import Request, Want
 from relforge.database.sources.loader import Loaded, Loader
 from relforge.database.sources.selection import source_table, within_limit
@@ -34,10 +34,18 @@ class Assembly:
         self._requests: dict[str, Request] = {}
         self._loaded: dict[str, Loaded] = {}
         self._sound_keys: set[tuple[str, ...]] = set()
+        self.dropped: list[str] = []
 
-    def build(self, schema: Schema, find_dates: bool) -> Database:
-        """May be called again with a fuller schema, which retypes only what it must."""
-        names = {name: source_table(self._source, name) for name in within_limit(self._source, list(schema.tables))}
+    def build(self, schema: Schema, find_dates: bool, lenient: bool = False) -> Database:
+        """May be called again with a fuller schema, which retypes only what it must.
+
+        MySQL and SQLite accept a reference to columns that are not unique. If `lenient`, it goes to `dropped`.
+        """
+        listed = within_limit(self._source, list(schema.tables))
+        if self._stored and self._source.is_one_table and len(listed) == 1:
+            names = {listed[0]: self._source.tables[0]}
+        else:
+            names = {name: source_table(self._source, name) for name in listed}
         tables = {}
         for name, table in schema.tables.items():
             if name not in self._loaded:
@@ -45,6 +53,7 @@ class Assembly:
                 self._loaded[name] = self._loader.load(names[name], self._requests[name])
             tables[name] = check_table(name, table, self._loaded[name].types, self._origin, self._stored)
         schema = schema.model_copy(update={"tables": tables})
+        spell_keys(schema, {name: self._loaded[name].types for name in tables}, self._origin)
         self._retype(names, {(name, c): Want("TIMESTAMP") for name, table in tables.items() for c in _clocks(table)})
         self._retype(names, self._reference_types(schema))
         for name, table in tables.items():
@@ -52,16 +61,29 @@ class Assembly:
             if table.primary_key and (checked := (str(loaded.file), *table.primary_key)) not in self._sound_keys:
                 self._loader.check_key(name, loaded.file, table.primary_key)
                 self._sound_keys.add(checked)
+            for key in _other_keys(schema, name):
+                try:
+                    self._loader.check_key(name, loaded.file, list(key), primary=False)
+                except InputError:
+                    if not lenient:
+                        raise
+                    self._drop_references(schema, name, key)
             # A run stores these, so that a later file with only ambiguous values is read the same way.
             shown = {key: choice for key, choice in loaded.settings.items() if choice != "point"}
             tables[name] = table.model_copy(update=shown)
         files = {name: self._loaded[name].file.absolute() for name in tables}
         notices = [*self._source.notices, *(notice for name in tables for notice in self._loaded[name].notices)]
-        return Database(self._source.name, schema, files, tuple(notices))
+        return Database(self._source.name, schema, files, tuple(notices), ordered=self._source.ordered)
+
+    def _drop_references(self, schema: Schema, parent: str, key: tuple[str, ...]) -> None:
+        for table in schema.tables.values():
+            table.foreign_keys = [k for k in table.foreign_keys if (k.references, tuple(k.key)) != (parent, key)]
+        self.dropped.append(f"References to {parent}.{'+'.join(key)} were left out, because its values repeat.")
 
     def _request(self, name: str, table: Table, schema: Schema, find_dates: bool) -> Request:
         types = self._types.get(fold(name), {})
         keys = [*table.primary_key, *(column for link in table.foreign_keys for column in link.columns)]
+        keys += [column for key in _other_keys(schema, name) for column in key]
         wants = {
             fold(column): Want(kind, "hint" if find(column, keys) and kind != "TIMESTAMP" else "trained")
             for column, kind in types.items()
@@ -72,7 +94,8 @@ class Assembly:
         named = (*keys, *_clocks(table), *table.known_at, *table.ignore, *table.types) if self._stored else ()
         settings = {key: choice for key in _SETTINGS if (choice := getattr(table, key) or getattr(schema, key))}
         only = tuple(types) if self._only_typed else ()
-        return Request(wants, (*named, *types), tuple(table.ignore), settings, find_dates, only)
+        numbered = self._source.ordered and table.primary_key == [ROW_NUMBER]
+        return Request(wants, (*named, *types), tuple(table.ignore), settings, find_dates, only, numbered)
 
     def _retype(self, names: Mapping[str, str], wants: Mapping[Column, Want]) -> None:
         changes: dict[str, dict[str, Want]] = {}
@@ -103,6 +126,12 @@ class Assembly:
                 )
             wants[start] = Want(kinds.pop(), "reference")
         return wants
+
+
+def _other_keys(schema: Schema, table: str) -> list[tuple[str, ...]]:
+    """The columns apart from its primary key through which a table is referred to."""
+    keys = {link.key for link in schema.relationships if link.parent == table}
+    return sorted(keys - {tuple(schema.tables[table].primary_key)})
 
 
 def _clocks(table: Table) -> list[str]:

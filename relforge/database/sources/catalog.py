@@ -67,10 +67,10 @@ class Catalog(Source):
                 columns = dict(zip(map(fold, link.key or key), link.columns, strict=False))
                 if key and set(columns) == set(map(fold, key)):
                     found = ForeignKey(columns=[columns[fold(part)] for part in key], references=parent)
-                    tables[child].foreign_keys += [found] * (found not in tables[child].foreign_keys)
+                elif link.key:
+                    found = ForeignKey(columns=list(link.columns), references=parent, key=list(link.key))
                 else:
-                    notices.append(
-                        f"{child}.{'+'.join(link.columns)} references {parent}.{'+'.join(link.key)}, which is not that "
-                        "table's primary key. To use the link, make it the `primary_key` in schema.yaml."
-                    )
+                    notices.append(f"{child}.{'+'.join(link.columns)} references {parent}, which has no primary key.")
+                    continue
+                tables[child].foreign_keys += [found] * (found not in tables[child].foreign_keys)
         return tables, notices

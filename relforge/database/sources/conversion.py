@@ -9,6 +9,7 @@ from typing import Literal
 import duckdb
 
 from relforge.database.engine import NUMBER_TYPES, working_type
+from relforge.database.schema import ROW_NUMBER
 from relforge.database.sources.column import MISSING, Reading, TextColumn, has_value
 from relforge.database.sources.dates import date_readings, holds_serials, looks_dated
 from relforge.database.sources.numbers import looks_numeric, number_readings
@@ -52,6 +53,8 @@ class Request:
     """Whether to look for dates in the text of a Parquet file too, which may cost its use in place."""
     only: tuple[str, ...] = ()
     """If given, the other columns need not be read."""
+    numbered: bool = False
+    """Whether to add the column ROW_NUMBER, unless the table has it."""
 
 
 class Conversion:
@@ -76,6 +79,8 @@ class Conversion:
         for name, spelled in zip(wants, self._columns, strict=True):
             with self._unless_ignored(name, wants[name]):
                 self._columns[spelled] = self._sql(name, wants[name], options[name])
+        if request.numbered and not find(ROW_NUMBER, self._columns):
+            self._columns = {ROW_NUMBER: "row_number() OVER ()"} | self._columns
 
     @property
     def select(self) -> str | None:

@@ -1,5 +1,6 @@
 """Sources made of files, and of tables in memory."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from pydantic import BaseModel
 from relforge.database.database import Database
 from relforge.database.schema import ForeignKey, Schema, Table
 from relforge.database.sources.formats import SUFFIXES, read_file, sheet_names
+from relforge.database.sources.parts import find_parts, is_versioned, read_parts
 from relforge.database.sources.source import BATCH_ROWS, Rows, Source, find
 from relforge.database.yaml_model import read_model
 from relforge.errors import InputError
@@ -19,12 +21,15 @@ _UNREAD_SUFFIXES = (".parquet", ".xls", ".xlsm", ".ods", ".gz", ".jsonl")
 
 
 class Files(Source):
-    """One file, or those directly in a folder. A workbook's only sheet is named after the file."""
+    """One file, or the files and folders of parts in a folder. A workbook's only sheet is named after the file."""
+
+    ordered = True
 
     def __init__(self, path: Path) -> None:
         self.name = str(path)
         self._places: dict[str, list[tuple[Path, str | None]]] = {}
-        for file in sorted(path.iterdir()) if path.is_dir() else [path]:
+        self.is_one_table = not path.is_dir() or is_versioned(path) or bool(find_parts(path))
+        for file in [path.absolute() if path.is_dir() else path] if self.is_one_table else sorted(path.iterdir()):
             if file.name.startswith((".", "~$")):  # Hidden files, and Excel's lock files
                 continue
             if file.suffix.lower() in SUFFIXES and file.is_file():
@@ -32,20 +37,34 @@ class Files(Source):
                 for sheet in sheets:
                     name = sheet if sheet and len(sheets) > 1 else file.stem
                     self._places.setdefault(find(name, self._places) or name, []).append((file, sheet))
+            elif file.is_dir() and not os.access(file, os.R_OK | os.X_OK):
+                continue
+            elif file.is_dir() and is_versioned(file):
+                remedy = "Its files include deleted rows, so export it as plain Parquet."
+                self.notices = [*self.notices, f"{file} is a versioned table and was left out. {remedy}"]
+            elif file.is_dir() and find_parts(file):
+                name = file.name.removesuffix(".parquet")
+                self._places.setdefault(find(name, self._places) or name, []).append((file, None))
+            elif file.is_dir() and any(file.glob("part-*")):
+                remedy = "To use it, leave only Parquet parts in it."
+                self.notices = [*self.notices, f"{file} was left out. {remedy}"]
             elif file.suffix.lower() in _UNREAD_SUFFIXES:
                 self.notices = [*self.notices, f"{file} was left out. To use it, save it as one Parquet or CSV file."]
         self.tables = list(self._places)
+        self.is_one_table &= len(self.tables) == 1
         if not self.tables:
-            raise InputError(f"{path} holds no table. Name the folder with the Parquet, CSV, TSV or xlsx files.")
+            remedy = self.notices[0] if self.notices else "Name the folder with the Parquet, CSV, TSV or xlsx files."
+            raise InputError(f"{path} holds no table. {remedy}")
 
     def read(self, table: str) -> Rows:
-        return read_file(*self._places[table][0])
+        path, sheet = self._places[table][0]
+        return read_parts(path) if path.is_dir() else read_file(path, sheet)
 
-    def file(self, table: str) -> Path:
+    def file(self, table: str) -> Path | None:
         first, *others = (file for file, _ in self._places[table])
         if others:
             raise InputError(f"{first} and {others[0]} both hold a table {table!r}. Rename or remove one.")
-        return first
+        return None if first.is_dir() else first
 
 
 class _ManifestTable(BaseModel):
@@ -81,7 +100,7 @@ class Opened(Source):
 
     def __init__(self, database: Database) -> None:
         self.name, self.tables, self.notices = database.name, list(database.files), database.notices
-        self._files = database.files
+        self._files, self.ordered = database.files, database.ordered
 
     def read(self, table: str) -> Rows:
         return Rows(f"Table {table!r}", self._files[table])
@@ -91,6 +110,7 @@ class Frames(Source):
     """pandas DataFrames or Arrow tables by name. A named index counts as a column."""
 
     name = "DataFrames"
+    ordered = True
 
     def __init__(self, frames: Mapping[str, Any]) -> None:
         for name, frame in frames.items():

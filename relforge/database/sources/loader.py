@@ -66,8 +66,8 @@ class Loader:
             described = self._connection.execute(f"DESCRIBE FROM {_scan(file)}").fetchall()
         return Loaded(file, {name: working_type(kind) for name, kind, *_ in described}, **remarks)
 
-    def check_key(self, table: str, file: Path, key: list[str]) -> None:
-        """Refuse a primary key that has a repeated or missing value."""
+    def check_key(self, table: str, file: Path, key: list[str], primary: bool = True) -> None:
+        """Refuse a key that has a repeated value, or a primary key that has a missing one."""
         columns = ", ".join(map(quote, key))
         missing = " OR ".join(f"{quote(column)} IS NULL" for column in key)
         shown = ", ".join(f"{quote(column)}::VARCHAR" for column in key)
@@ -77,10 +77,10 @@ class Loader:
                 return
             faults = self._connection.execute(
                 f"SELECT count(*), {shown} FROM {_scan(file)} GROUP BY {columns} "
-                f"HAVING count(*) > 1 OR {missing} ORDER BY {columns} LIMIT 1"
+                f"HAVING count(*) > 1 {'OR' if primary else 'AND NOT'} ({missing}) ORDER BY {columns} LIMIT 1"
             ).fetchall()
         for count, *values in faults:
-            raise key_fault(table, key, count, values)
+            raise key_fault(table, key, count, values, primary)
 
     def _allow_spill(self, file: Path) -> None:
         """Small tables need no cache folder at all."""
@@ -140,8 +140,13 @@ class Loader:
             self._progress(table, done, done)
 
 
-def key_fault(table: str, key: list[str], count: int, values: list[str | None]) -> InputError:
+def key_fault(table: str, key: list[str], count: int, values: list[str | None], primary: bool = True) -> InputError:
     value = ", ".join(f"{c} = {'NULL' if v is None else v[:60]}" for c, v in zip(key, values, strict=True))
+    if not primary:
+        return InputError(
+            f"Table {table!r} has {count:,} rows with {value}, so a reference to it is ambiguous. "
+            "Correct the rows, or remove that foreign key in schema.yaml."
+        )
     return InputError(
         f"Table {table!r} has {count:,} row{'s' * (count > 1)} with the primary key {value}. Each row needs "
         "a key of its own: correct the rows, or name another `primary_key` in schema.yaml."

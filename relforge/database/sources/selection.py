@@ -17,23 +17,31 @@ def source_table(source: Source, name: str) -> str:
     return require(name, known, f"{source.name} has no table")
 
 
-def undeclared_tables(source: Source, asked: Sequence[str] | None) -> tuple[list[str], list[str]]:
+def undeclared_tables(
+    source: Source, asked: Sequence[str] | None, mentioned: Sequence[str]
+) -> tuple[list[str], list[str]]:
     """The tables to read where no schema lists them, and notices."""
     if asked:
         chosen = []
         for name in asked:
-            whole = [
-                t for t in source.tables if fold(source.qualified.get(t, "").partition(".")[0] + ".*") == fold(name)
-            ]
-            chosen += whole or [source_table(source, name)]
+            chosen += (
+                _among(source, source.tables, name)
+                or _among(source, source.views, name)
+                or [source_table(source, name)]
+            )
         return within_limit(source, list(dict.fromkeys(chosen))), []
-    notices = []
-    if source.tables and source.views:
+    chosen, notices = [*source.tables, *(view for view in source.views if find(view, mentioned))], []
+    if source.tables and (unread := [view for view in source.views if view not in chosen]):
         notices.append(
-            f"Views are read only when --tables or schema.yaml names them, as they often sum up the future: "
-            f"{', '.join(source.views[:20])}."
+            "Views often sum up the future, so they are read only when the task, schema.yaml or "
+            f"--tables '*,VIEW' names them: {', '.join(unread[:20])}."
         )
-    return within_limit(source, list(source.tables or source.views)), notices
+    return within_limit(source, chosen if source.tables else list(source.views)), notices
+
+
+def _among(source: Source, tables: Sequence[str], pattern: str) -> list[str]:
+    """Those that `*` or `namespace.*` means."""
+    return [t for t in tables if fold(pattern) in ("*", fold(source.qualified.get(t, "").partition(".")[0] + ".*"))]
 
 
 def within_limit(source: Source, tables: list[str]) -> list[str]:

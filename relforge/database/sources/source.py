@@ -47,6 +47,10 @@ class Source(ABC):
     qualified: Mapping[str, str] = {}
     """For a source with namespaces, each table's `namespace.table`."""
     notices: Sequence[str] = ()
+    ordered = False
+    """Whether rows have an order that the user sees, so that a number can say which is meant."""
+    is_one_table = False
+    """Whether the user named a table's own file, whatever that is called."""
 
     @abstractmethod
     def read(self, table: str) -> Rows: ...

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from relforge.database.profile import ColumnProfile
+from relforge.database.schema import ROW_NUMBER
 from relforge.database.sql import literal
 from relforge.features.feature import ENTITY, LABELS, Feature
 from relforge.features.library.catalog import Catalog
@@ -152,6 +153,8 @@ def bag(events: Events, title: str, item: Measure, amount: str) -> list[Feature]
 
 def neighbour_labels(catalog: Catalog, path: Path) -> list[Feature]:
     """The training labels of the other entities that a path reaches. For static tasks only."""
+    if catalog.timeline.entity_key == [ROW_NUMBER]:
+        return []  # In the next file, the same numbers are other rows.
     labelled = join(catalog, path, LABELS)
     label, rows = labelled.column("label"), path.label
     outputs = [Output(f"number of labelled {rows}", "count(*)")]
