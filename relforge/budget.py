@@ -13,6 +13,10 @@ class Budget:
     def elapsed(self) -> float:
         return time.monotonic() - self.began
 
+    def rest(self, reserve: float) -> "Budget":
+        """What is left from now, less `reserve` seconds."""
+        return Budget(max(1e-3, self.seconds - self.elapsed - reserve)) if self.seconds else self
+
     def at(self, share: float) -> float:
         """The moment at which this share of the budget is spent."""
         return self.began + share * self.seconds if self.seconds else float("inf")

@@ -97,9 +97,12 @@ class Computer(AbstractContextManager["Computer"]):
 
     def _lift(self, name: str, query: exp.Query) -> str:
         if name not in self._subqueries:
-            shape = recognise(query.copy(), self.timeline)
+            named = query.copy()
+            if isinstance(named, exp.Select) and not named.selects[0].output_name:
+                named.selects[0].replace(exp.alias_(named.selects[0], name))
+            shape = recognise(named, self.timeline)
             with Scan(self.rows, [shape] if shape else [], self._context) as scan:
-                select = Planner(scan).query(shape) if shape else self.rows.per_row(query)
+                select = Planner(scan).select(shape) if shape else self.rows.per_row(query)
                 table = self.rows.scratch.table(f"SELECT * FROM ({select}) AS _rf_q({ROW}, {name})")
             if len(query.selects) != 1 or self.engine.value(f"SELECT count(*) > count(DISTINCT {ROW}) FROM {table}"):
                 raise QueryRefused("A scalar subquery must return one column and at most one row.")

@@ -32,6 +32,13 @@ class Planner:
                 return self._arrays.values(feature, shape)
         return to_values(feature, self.scan.engine.arrow(self.query(shape)), self.scan.rows.size)
 
+    def select(self, shape: Shape) -> str:
+        """As `query`, by the fastest plan."""
+        if suits(shape):
+            with suppress(Unsuited):
+                return f"FROM {self.scan.scratch.store(self._arrays.by_row(shape, shape.outputs))}"
+        return self.query(shape)
+
     def query(self, shape: Shape) -> str:
         """A SELECT of the task row's position and the outputs. It is valid until the scan is closed."""
         outputs = ", ".join(f"{sql} AS {quote(name)}" for name, sql in shape.outputs.items())

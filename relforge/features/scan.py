@@ -74,12 +74,11 @@ class Scan(AbstractContextManager["Scan"]):
             f"ON {wanted} {seen} ORDER BY {', '.join([KEY, VISIBLE_AT, *oldest_first(self.ties)])}"
         )
 
-    def read(self, columns: Iterable[str], size: int) -> Iterator[tuple[str, pa.Array]]:
-        """Columns of the `size` events, a few in memory at a time."""
+    def read(self, columns: Iterable[str], size: int) -> Iterator[pa.Table]:
+        """Columns of the `size` events, a few at a time."""
         names, step = list(columns), max(1, CELLS_AT_ONCE // max(1, size))
         for start in range(0, len(names), step):
-            table = self.engine.arrow(f"SELECT {', '.join(names[start : start + step])} FROM {self.events}")
-            yield from zip(names[start:], (column.combine_chunks() for column in table.columns), strict=False)
+            yield self.engine.arrow(f"SELECT {', '.join(names[start : start + step])} FROM {self.events}")
 
     @once
     def is_crowded(self) -> bool:

@@ -21,7 +21,7 @@ from relforge.ml.validation import CORES, Evaluation, Validator, threads_each
 SIZES = (160, 64, 24, 8)
 FREE = 0.002
 """A shorter list costs nothing if its loss is within this share of the best."""
-FEW_ROWS, MANY_ROWS = 3000, 20_000
+FEW_ROWS, MANY_ROWS = 3000, 8000
 # The final fit of a binary task reads this many rows for each of the rare class, or this many in all.
 ROWS_A_RARE_ROW, LEAST_THINNED = 12, 50_000
 
@@ -136,7 +136,7 @@ def refit(plan: Design, codes: list[Code], x: np.ndarray, labels: np.ndarray, de
         steps = plan.steps[learner.recipe]
         if isinstance(learner, Trees):
             is_paper = learner.recipe.variant == "paper"
-            learner.care = 1 if is_paper or len(labels) > MANY_ROWS or deadline < np.inf else 2
+            learner.care = 1 if is_paper or len(labels) > FEW_ROWS else 2
             steps = round(steps * growth**0.3)  # more rows bear more trees
         stop = time.monotonic() + (deadline - time.monotonic()) / (waves - position // CORES)
         for _ in islice(learner.steps(x, labels, x[:0]), max(1, steps)):

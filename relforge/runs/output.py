@@ -79,7 +79,9 @@ def _write_text(frames: Iterator[pd.DataFrame], path: Path, separator: str) -> i
 def _write_parquet(frames: Iterator[pd.DataFrame], path: Path) -> int:
     tables = (pa.Table.from_pandas(frame, preserve_index=False) for frame in frames)
     first = next(tables)
-    with pq.ParquetWriter(path, first.schema) as writer:
+    # Dictionaries and statistics of fractions would take most of the time.
+    plain = [field.name for field in first.schema if not pa.types.is_floating(field.type)]
+    with pq.ParquetWriter(path, first.schema, use_dictionary=plain, write_statistics=plain) as writer:
         writer.write_table(first)
         del first
         for table in tables:

@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any, cast
 
@@ -34,6 +35,7 @@ from relforge.tools.workbench import Workbench
 
 THREAD = RunnableConfig(configurable={"thread_id": "search"}, recursion_limit=10_000, max_concurrency=16)
 ENGINE_MEMORY_SHARE = 0.4
+WRITING_SECONDS = 0.8
 STOPPED = "the user stopped it"
 
 
@@ -80,6 +82,9 @@ class Search(AbstractContextManager["Search"]):
                 self._checkpoints = sqlite3.connect(folder / CHECKPOINTS, check_same_thread=False)
             stack.callback(self._checkpoints.close)
             self._graph = build(SqliteSaver(self._checkpoints), settings.instances)
+            if settings.time_budget:
+                import_module("lightgbm")  # start-up should not eat the first stage's share
+                self.bench.budget = feature_budget(self.budget.rest(WRITING_SECONDS), settings)
             self._resources = stack.pop_all()
 
     def __exit__(self, *_: object) -> None:

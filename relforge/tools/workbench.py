@@ -39,6 +39,7 @@ SEARCH_ENDS = 0.5
 ROWS_A_SECOND, EVENTS_A_SECOND, FITTED_A_SECOND = 8000, 60_000, 700
 ROWS_A_GIGABYTE, EVENTS_A_GIGABYTE = 40_000, 400_000
 MOST_EVENTS, LEAST_ROWS = 4_000_000, 5000
+STARTING_SECONDS = 4
 WORKER_GB = 4
 
 
@@ -46,9 +47,14 @@ def column_id(feature: Feature, column: str) -> str:
     return f"{feature.id}:{column}"
 
 
+def _working_seconds(settings: Settings) -> float:
+    """From the settings and not the clock, so that a resumed run draws the same samples."""
+    return max(1, (settings.time_budget or np.inf) - STARTING_SECONDS)
+
+
 def _rows_at_once(settings: Settings, events_a_row: float) -> int:
     """How many task rows the search computes features for."""
-    seconds, gigabytes = settings.time_budget or np.inf, settings.memory_limit or np.inf
+    seconds, gigabytes = _working_seconds(settings), settings.memory_limit or np.inf
     rows = min(COMPUTED_ROWS, ROWS_A_SECOND * seconds, ROWS_A_GIGABYTE * gigabytes)
     events = min(MOST_EVENTS, EVENTS_A_SECOND * seconds, EVENTS_A_GIGABYTE * gigabytes)
     return int(max(LEAST_ROWS, min(rows, events / max(events_a_row, 1e-9))))
@@ -68,8 +74,8 @@ class Workbench:
         self.profiles = profile(timeline, self.as_of)
         events = max(table.rows for table in self.profiles.values())
         computed = _rows_at_once(settings, events / len(examples.rows))
-        fitted = int(FITTED_A_SECOND * settings.time_budget) + 1000 if settings.time_budget else FITTED_ROWS
-        self.study = study = Study.of(examples, settings.seed, computed, min(FITTED_ROWS, fitted))
+        fitted = int(min(FITTED_ROWS, FITTED_A_SECOND * _working_seconds(settings) + 1000))
+        self.study = study = Study.of(examples, settings.seed, computed, fitted)
         test_rows = examples.rows[examples.split == "test"]
         self._along = test_rows.iloc[: len(test_rows) * (len(test_rows) <= len(study.rows) and study.other_rows.empty)]
         self.test_columns: dict[str, Column] = {}

@@ -35,7 +35,7 @@ def decays(events: Events) -> list[Feature]:
 def medians(events: Events, window: timedelta | None) -> list[Feature]:
     """Medians and trends."""
     outputs, rows = [], events.during(window)
-    for m in events.numbers if events.affords(window, effort=10 * len(events.numbers)) else ():
+    for m in events.numbers if events.affords(window, effort=20 * len(events.numbers)) else ():
         outputs.append(Output(f"median {m.label} of {rows}", f"median({m.sql})", m.label))
         if events.clock:
             known = f"FILTER (WHERE {m.sql} IS NOT NULL)"
