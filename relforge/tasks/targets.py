@@ -85,6 +85,8 @@ def _clean(labelled: Labelled, wanted: TaskType | None) -> None:
         labels = labelled.frame[LABEL].astype(str)
         numbers = pd.to_numeric(labels, errors="coerce")
         coded = wanted != "regression" and labels.str.match(r"\s*0\d").any()
+        if wanted is None and not labelled.type and numbers.nunique() <= MAX_NUMBERED_CLASSES:
+            _check_stray_words(labelled, labels[numbers.isna()])
         if numbers.isna().any() or coded or (wanted or labelled.type) == "multiclass":
             labelled.frame[LABEL] = _one_spelling(labels, wanted)
             return
@@ -93,6 +95,15 @@ def _clean(labelled: Labelled, wanted: TaskType | None) -> None:
     labels = labelled.frame[LABEL]
     whole = pd.api.types.is_integer_dtype(labels) or ((labels % 1 == 0) & (labels.abs() < 2**53)).all()
     labelled.frame[LABEL] = labels.astype(np.int64 if whole else float)
+
+
+def _check_stray_words(labelled: Labelled, words: pd.Series) -> None:
+    """A typing slip among numbers would otherwise become a class, and change the type of the task."""
+    if 0 < len(words) < min(MIN_CLASS_ROWS, len(labelled.frame) / 10):
+        raise InputError(
+            f"{labelled.origin} holds numbers, but also {words.iloc[0][:60]!r}. "
+            "Correct that value or, if it is a class, set `type: multiclass`."
+        )
 
 
 def _one_spelling(labels: pd.Series, wanted: TaskType | None) -> pd.Series:

@@ -96,7 +96,7 @@ class Task(BaseModel):
     def parse(cls, query: str, on: object = None, **fields: Any) -> "Task":
         """A task from the one-line form that QUERY_GUIDE describes. `on` a table's own file, it needs no entity."""
         is_table = isinstance(on, str | Path) and Path(on).suffix.lower() in SUFFIXES and "://" not in str(on)
-        if is_table and not split_clauses(query).entity:
+        if is_table and not _named_entity(query):
             fields = {"entity": Path(str(on)).stem} | fields
         return cls(predict=query, **fields)
 
@@ -196,10 +196,16 @@ def _unfold_query(fields: dict[str, Any]) -> dict[str, Any]:
         raise InputError(f"`entity` is {given!r}, but the query says FOR EACH {clauses.entity}. Keep one of them.")
     if fields.get("where") and clauses.where:
         raise InputError("Both `where` and the query's WHERE are given. Keep one, and join the conditions with AND.")
-    owners = [] if aggregates(target) else [column.table for column in columns(target) if column.table]
-    if not (entity := given or clauses.entity or next(iter(owners), None)):
+    if not (entity := given or _named_entity(query)):
         raise InputError("The query does not say what gets a prediction. End it with FOR EACH and a table's name.")
     return fields | {"predict": clauses.predict, "entity": entity, "where": fields.get("where") or clauses.where}
+
+
+def _named_entity(query: str) -> str | None:
+    clauses = split_clauses(query)
+    target = parse(clauses.predict)
+    owners = [] if aggregates(target) else [column.table for column in columns(target) if column.table]
+    return clauses.entity or next(iter(owners), None)
 
 
 def _prefixes(name: str) -> tuple[str, str]:

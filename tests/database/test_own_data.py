@@ -12,7 +12,9 @@ import pytest
 
 import relforge
 from relforge.database.connect import connect
-from relforge.database.schema import Schema, Table
+from relforge.database.engine import Engine
+from relforge.database.schema import ForeignKey, Schema, Table
+from relforge.database.visibility import Timeline, Visibility
 from relforge.errors import InputError
 from relforge.runs.inspection import inspect
 from relforge.tasks.task import Task
@@ -86,6 +88,21 @@ def test_a_declared_reference_to_a_unique_column(tmp_path):
         connect(repeated, database.schema)
 
 
+def test_a_reference_to_a_unique_column_is_never_taken_for_the_primary_key():
+    noon = datetime(2024, 1, 1, 12)
+    frames = {
+        "cards": pd.DataFrame({"id": [1, 2], "number": [2, 1], "at": noon}),
+        "payments": pd.DataFrame({"id": [1], "card": [1], "at": noon}),
+    }
+    link = ForeignKey(columns=["card"], references="cards", key=["number"])
+    tables = {name: Table(primary_key=["id"], time="at") for name in frames}
+    tables["payments"].foreign_keys = [link]
+    with closing(Engine(connect(frames, Schema(tables=tables)))) as engine:
+        timeline = Timeline(engine, Visibility(entity="payments", timed=True, own_time=True))
+        seen = engine.rows(f"SELECT c.id FROM raw.payments AS e, ({timeline.snapshot('cards', 'e.at', 'e')}) AS c")
+    assert (1,) not in seen
+
+
 def test_a_run_joins_through_an_inferred_unique_column(tmp_path):
     rng = np.random.default_rng(0)
     count = rng.integers(1, 7, 200)
@@ -111,6 +128,11 @@ def test_a_plain_file_is_predicted_by_row_number_and_another_scored(tmp_path):
     scored = run.predict(tmp_path / "new.csv", at="now")
     assert scored["_row"].tolist() == [1, 2, 3]
     assert scored.prediction[0] == scored.prediction[2] > 0.5 > scored.prediction[1]
+
+
+def test_a_files_name_is_the_entity_only_when_the_query_names_none():
+    queries = ["left", "users.left", "left FOR EACH users"]
+    assert [Task.parse(query, on="shop.xlsx").entity for query in queries] == ["shop", "users", "users"]
 
 
 def test_only_the_entity_is_numbered_and_only_where_rows_have_an_order(tmp_path):

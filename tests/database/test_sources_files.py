@@ -91,6 +91,7 @@ def test_day_numbers_are_dates_only_under_a_date_name(read):
         "shipped_at": [datetime(2024, 3, 16, 10, 30)],
         "salary": [45367],
     }
+    assert read("Signed up,days\n45367,45367\n") == {"Signed up": [datetime(2024, 3, 16)], "days": [45367]}
 
 
 def test_one_column_of_dates_settles_another(read):

@@ -63,6 +63,12 @@ def test_a_name_alone_condemns_nothing(infer, shop):
     assert not ignored(infer({"customers": customers, "orders": shop["orders"][["customer_id", "ordered_at"]]}))
 
 
+def test_an_age_goes_only_where_rows_are_updated(infer, shop):
+    customers = shop["customers"].assign(age=np.random.default_rng(1).integers(18, 80, len(shop["customers"])))
+    assert "customers.age" in ignored(infer(shop | {"customers": customers}))
+    assert "customers.age" not in ignored(infer(shop | {"customers": customers[["id", "signed_up", "age"]]}))
+
+
 def test_a_pointer_to_a_later_row_is_left_out(infer, shop):
     shop["customers"]["best_order_id"] = shop["customers"].id.map(shop["orders"].groupby("customer_id").id.max())
     found = infer(shop)

@@ -99,6 +99,7 @@ def test_unlabelled_unknown_and_repeated_rows_are_counted(shop):
         ([0, 1] * 5, {}, {}, "10 labelled rows"),
         ([0, 1], {}, {"id": 7, "cutoff": "2024-01-01"}, "id 7, cutoff 2024-01-01.* two labels: 0 and 1"),
         ([0, 1], {}, {"id": [1, 7.5]}, "row 2 .* 'id' is 7.5"),
+        (["0", "1"] * 20 + ["about 0"], {}, {}, "holds numbers, but also 'about 0'"),
         ([0, 1], {}, {"id": [9998, 9999]}, "name no row of orders"),
         ([0, 1], {}, {"cutoff": ["2024-01-01", None]}, "row 2 .* 'cutoff' is empty"),
         ([0, 1], {}, {"date": pd.Timestamp("2024-01-01")}, "'date' but has no `cutoff`"),

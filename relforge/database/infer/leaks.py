@@ -73,7 +73,7 @@ def _overwritten(timeline: Timeline, sample: Sample, clocks: list[str]) -> dict[
             break
         for column in (column for column in others if column not in found and column not in dated):
             is_number = sample.types[column] in NUMBER_TYPES and column not in references and not names.is_id(column)
-            named = names.is_tally(column) or names.mentions(column, names.STATE | names.LATEST)
+            named = names.is_tally(column) or names.mentions(column, names.STATE | names.LATEST | names.ELAPSED)
             if not (named or (not table_changes and (past.activities or fixed))):
                 continue
             reason = running_total(past, column, table_changes) if is_number else None

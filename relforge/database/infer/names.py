@@ -36,6 +36,7 @@ REACTIONS = _vocabulary("score view vote upvote downvote like")
 RUNNING = REACTIONS - {"score"} | _vocabulary(
     "lifetime ltv clv cumulative ytd reputation karma follower visit login balance point stock spent sold"
 )
+ELAPSED = _vocabulary("age tenure recency")
 TALLY = _vocabulary("count cnt total num n sum score rating avg average")
 
 

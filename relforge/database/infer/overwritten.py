@@ -63,6 +63,8 @@ def running_total(past: History, column: str, table_changes: bool) -> str | None
         return "it is small in new rows and has grown in old ones"
     if running and table_changes and past.activities:
         return "it is a running figure in a table whose rows are updated"
+    if table_changes and past.activities and names.terms(column)[-1:] in {(word,) for word in names.ELAPSED}:
+        return "it counts up to the day of the export, in a table whose rows are updated"
     return None
 
 

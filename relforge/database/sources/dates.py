@@ -15,7 +15,10 @@ _NAMED = rf"(\d\d?[- ]{_MONTH}[- ]|{_MONTH} \d\d?,? )\d\d(\d\d)?{_CLOCK}"
 _LOOKS_DATED = re.compile(f"{_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED}")
 _CLOCK_FORMATS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", " %H:%M%z", " %H:%M:%S%z")
 _SERIALS = "25569 AND 55000"  # Days that spreadsheets count, from 1970 to 2050
-_DATE_NAME = re.compile(r"(?i:(^|[_ ])(date|datetime|timestamp)($|[_ ])|ed[_ ](at|on)$)|[a-z](Date|edAt)$")
+_DATE_NAME = re.compile(
+    r"(?i:(^|[_ ])(date|datetime|timestamp)($|[_ ])|ed[_ ](at|on)$)|[a-z](Date|edAt)$"
+    r"|(?i:^(created|joined|registered|opened|closed|shipped|updated|sign(ed)?[_ ]?up|last[_ ]seen|dob|day|when)$)"
+)
 _ORDERS = {"day_first": "%d/%m/", "month_first": "%m/%d/"}
 
 
