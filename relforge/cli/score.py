@@ -44,7 +44,7 @@ def add_run_and_source(parser: ArgumentParser) -> None:
 
 
 def _score(args: Namespace) -> None:
-    from relforge.cli.console import out, plain
+    from relforge.cli.console import err, out, plain
     from relforge.runs.output import check_output, spooled, write_batches
     from relforge.runs.run import load
 
@@ -68,6 +68,13 @@ def _score(args: Namespace) -> None:
             for batch in run.batches(
                 args.source, args.rows, progress=progress, in_database=args.in_database, **options
             ):
+                if args.at and batch.rows.empty:
+                    why = (
+                        f" passes the task's `where` ({run.manifest.task.where})"
+                        if run.manifest.task.where
+                        else " exists"
+                    )
+                    err.print(plain(f"No row of {run.manifest.task.entity}{why} at {args.at}. Try another --at."))
                 if args.predicting:
                     meter.add(batch.matrix)
                 yield batch.predictions(args.explain) if args.predicting else batch.features()

@@ -12,7 +12,7 @@ from relforge.tools.workbench import SEARCH_ENDS, Workbench
 
 # In standard errors. Written features have had a look at the folds through the tools, so they need more to go in.
 KEEP_LIBRARY, KEEP_WRITTEN, HARMFUL, CLEAR = -2.0, 0.5, -1.0, 1.5
-COMPUTING_ENDS = 0.6 * SEARCH_ENDS
+COMPUTING_ENDS = 0.75 * SEARCH_ENDS
 
 
 @dataclass

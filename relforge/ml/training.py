@@ -19,6 +19,7 @@ from relforge.ml.target import Target
 from relforge.ml.validation import CORES, Evaluation, Validator, threads_each
 
 SIZES = (160, 64, 24, 8)
+USUAL_STEPS = 4
 FREE = 0.002
 """A shorter list costs nothing if its loss is within this share of the best."""
 FEW_ROWS, MANY_ROWS = 3000, 8000
@@ -97,10 +98,12 @@ def design(
     names = [list(fold) for fold in pruned.importance]
     members: dict[Recipe, Evaluation] = {}
     for recipe in recipes:
-        if not members or time.monotonic() < deadline:
-            members[recipe] = validator.evaluate(recipe, folds, names, deadline)
+        if time.monotonic() < deadline and not (member := validator.evaluate(recipe, folds, names, deadline)).is_cut:
+            members[recipe] = member
+    if not members:  # out of time: the learner that pruned takes long strides, and is measured already
+        members = {recipes[0].model_copy(update={"variant": "quick"}): pruned}
     final = list(pruned.shares)[: max(map(len, names))]
-    steps = {recipe: evaluation.steps for recipe, evaluation in members.items()}
+    steps = {recipe: max(member.steps, USUAL_STEPS * member.is_cut) for recipe, member in members.items()}
     trained_on = float(np.mean([len(fold.train) for fold in folds]))
     named = {str(recipe): evaluation for recipe, evaluation in members.items()}
     return Design(final, steps, trained_on, *blend_members(pruned, named), named)

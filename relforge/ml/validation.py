@@ -38,6 +38,8 @@ class Evaluation:
     importance: list[dict[str, float]]
     """Each column's share of the gain, from that fold's training rows alone."""
     steps: int = 0
+    is_cut: bool = False
+    """Whether a deadline ended the fit, so that more steps might have been better."""
 
     @cached_property
     def fold_scores(self) -> list[float]:
@@ -123,8 +125,9 @@ class Validator:
                 loss = self.target.losses(np.concatenate(labels), np.concatenate(latest)).mean()
                 if step == 1 or loss < least * (1 - WORTHWHILE) - 1e-4 * (self.target.type != "regression"):
                     best, least, best_step = latest, loss, step
+        importance = [_importance(learner, best_step) for learner in learners]
         return Evaluation(
-            self.target, labels, best, [_importance(learner, best_step) for learner in learners], best_step
+            self.target, labels, best, importance, best_step, step == best_step and time.monotonic() > deadline
         )
 
     def _steps(self, learner: Learner, fold: Fold) -> Iterator[np.ndarray]:

@@ -18,6 +18,7 @@ from relforge.runs.run import Run
 from relforge.runs.scorer import prediction_column
 from relforge.runs.search import Search
 from relforge.runs.summary import SUMMARY, write_summary
+from relforge.tools.workbench import TOO_LATE
 
 SQL_HEADER = """\
 -- Each query gives the values for one row to predict, and reads as if the database stood at that row's cutoff.
@@ -32,6 +33,9 @@ def finish(search: Search, settled: bool = False) -> Run:
     steps, is_test = kept_steps(state), examples.split == "test"
     test_rows = examples.rows[is_test].reset_index(drop=True)
     search.report(Event(0, "final", f"{state['stopped'] or 'stopped early'}; pruning and fitting the final model"))
+    if skipped := sum(trial["error"] == TOO_LATE for trial in state["trials"] if trial["round"] == 1):
+        search.notices.append(f"The time budget left {skipped} of the first round's queries untried. Allow more time.")
+        search.report(Event(0, "notice", search.notices[-1]))
     baseline = fit_final(bench, steps[:1], test_rows, bench.recipe)
     final = fit_final(bench, steps[settled:], test_rows, prune=not settled)
     graph = _graph(search, final, test_rows)

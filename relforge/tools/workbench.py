@@ -41,6 +41,7 @@ ROWS_A_GIGABYTE, EVENTS_A_GIGABYTE = 40_000, 400_000
 MOST_EVENTS, LEAST_ROWS = 4_000_000, 5000
 STARTING_SECONDS = 4
 WORKER_GB = 4
+TOO_LATE = "The time budget ended before it was computed."
 
 
 def column_id(feature: Feature, column: str) -> str:
@@ -143,7 +144,7 @@ class Workbench:
             self.feature_seconds += time.monotonic() - began
             for key, outcome in outcomes.items():
                 self._outcomes[key] = outcome if isinstance(outcome, QueryError) else self._register(new[key], outcome)
-            late = QueryRefused("The time budget ended before it was computed.")
+            late = QueryRefused(TOO_LATE)
             return {feature.id: self._outcomes.get(feature.id, late) for feature in features}
 
     def refusal(self, feature: Feature) -> QueryRefused | None:
