@@ -136,7 +136,7 @@ def _serve(requests: BinaryIO, replies: BinaryIO) -> None:
         except (duckdb.Error, pa.ArrowException, OSError) as error:
             reply = QueryError(str(error))
         if isinstance(reply, QueryError) and str(reply).startswith("Out of Memory"):
-            reply = _out_of_memory()
+            return  # what it took is not all given back, so the next query would fail too
 
 
 def _die_with(parent: int, scratch: str) -> None:
