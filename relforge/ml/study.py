@@ -13,7 +13,7 @@ from relforge.tasks.examples import CUTOFF, Examples
 
 COMPUTED_ROWS = 250_000
 FITTED_ROWS = 25_000
-ENOUGH_ROWS = 20_000
+ENOUGH_ROWS = 30_000
 VALIDATION_SHARE = 0.25
 STALE_COPIES = 3
 YEAR = timedelta(days=365.2425)

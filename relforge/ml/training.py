@@ -65,7 +65,9 @@ def prune(
         if time.monotonic() > deadline:
             break
         shorter = validator.evaluate(recipe, folds, chosen.best(size), deadline)
-        if time.monotonic() > deadline or shorter.losses.mean() > best.losses.mean() * (1 + FREE):
+        cost = shorter.losses - best.losses
+        # On few rows a shorter list often wins by luck, so doubt counts against it.
+        if time.monotonic() > deadline or cost.mean() + cost.std() / np.sqrt(len(cost)) / 2 > FREE * best.losses.mean():
             break
         chosen, best = shorter, min(best, shorter, key=lambda evaluation: evaluation.losses.mean())
     return chosen

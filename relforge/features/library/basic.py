@@ -36,11 +36,7 @@ def attributes(catalog: Catalog, path: Path) -> list[Feature]:
         if column.name in unknown:
             continue
         if catalog.timed:
-            age = days_between(value, "$cutoff")
-            outputs.append(Output(f"days since {column.name}{suffix}", age, column.name))
-            if catalog.horizon and not catalog.timeline.visibility.own_time:  # renewals, birthdays and awards recur
-                since = f"{age} - 365.25 * floor({age} / 365.25)"
-                outputs.append(Output(f"days since the anniversary of {column.name}{suffix}", since, column.name))
+            outputs.append(Output(f"days since {column.name}{suffix}", days_between(value, "$cutoff"), column.name))
         else:
             outputs.append(Output(f"{column.name}{suffix} in days", f"epoch({value}) / 86400", column.name))
     features = draft(f"attributes of {path.label or path.table}", outputs, path.body(), path.label)

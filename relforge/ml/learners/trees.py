@@ -28,8 +28,8 @@ class Size:
         scale = np.log10(max(rows, 1))
         return cls(
             leaves=round(np.interp(scale, [2, 3, 4, 5, 6], [5, 8, 12, 31, 96])),
-            leaf_rows=round(np.interp(scale, [2, 3, 4, 5, 6], [3, 10, 40, 100, 200])),
-            l2=float(np.interp(scale, [2, 3, 4], [1, 3, 10])),
+            leaf_rows=round(np.interp(scale, [2, 3, 4, 5, 6], [3, 10, 40, 200, 300])),
+            l2=float(np.interp(scale, [2, 3, 4, 5], [1, 3, 10, 60])),
             column_share=float(np.interp(columns, [5, 40, 200, 1000], [1, 0.4, 0.2, 0.1])),
         )
 
