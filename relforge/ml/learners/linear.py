@@ -113,7 +113,7 @@ class Linear(Learner):
 
     def _expand(self, x: np.ndarray) -> np.ndarray:
         """Squeezed and standardised numbers, flags for missing ones, one-hot categories and TF-IDF bags."""
-        state = {
+        state: dict[str, np.ndarray] = {
             name: values.astype(np.float32) if values.dtype == float else values for name, values in self.state.items()
         }
         squeezed = np.arcsinh(np.nan_to_num((x[:, state["numbers"]] - state["middle"]) / state["width"]))
