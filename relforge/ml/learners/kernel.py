@@ -17,10 +17,11 @@ class Kernel(Linear):
         parts = []
         for weights in self.state["weights"] @ self.state["whitening"].T:
             gradient = np.zeros(z.shape)
-            for point in (z * (step + 0.5) / PATH_POINTS for step in range(PATH_POINTS)):
-                pulls = self._similarities(point) * weights
+            for position, share in zip(*np.polynomial.legendre.leggauss(PATH_POINTS), strict=True):
+                point = z * (position + 1) / 2
+                pulls = self._similarities(point) * weights * share / 2
                 gradient += 2 * width * (pulls @ landmarks - pulls.sum(axis=1, keepdims=True) * point)
-            parts.append(z * gradient / PATH_POINTS)
+            parts.append(z * gradient)
         return self._by_column(parts, x.shape[1])
 
     def _learn_scales(self, x: np.ndarray) -> None:
