@@ -102,7 +102,7 @@ class Batch:
                 table |= {f"{code.name}[{item}]": row for item, row in zip(code.values, amounts, strict=True)}
             else:
                 table[code.name] = pd.array(column, "string") if isinstance(column, pd.Categorical) else column
-        return pd.concat([self.rows, pd.DataFrame(table, index=self.rows.index)], axis=1)
+        return pd.concat([self.rows, pd.DataFrame(table, index=self.rows.index, copy=False)], axis=1)
 
     def predictions(self, explain: bool = False) -> pd.DataFrame:
         frame = self.rows.assign(prediction=prediction_column(self.run.card, self.scores, self.run.manifest.classes))
