@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from relforge.database.database import Database
+from relforge.database.sql import quote
 from relforge.database.visibility import Timeline
 from relforge.engines import open_computer, open_engine
 from relforge.errors import InputError
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 Rows: TypeAlias = pd.DataFrame | str | Path
 BATCH_ROWS = 250_000
 BATCH_CELLS = 32_000_000
+BATCH_EVENTS, LEAST_BATCH_ROWS = 5_000_000, 20_000
 
 
 class Scorer:
@@ -61,12 +63,22 @@ class Scorer:
     def batches(self, rows: pd.DataFrame) -> Iterator["Batch"]:
         """At least one batch, in the order of `rows`."""
         size = min(BATCH_ROWS, BATCH_CELLS // (1 + sum(code.width for code in self.run.card.codes)))
+        if len(rows) > LEAST_BATCH_ROWS:
+            size = min(size, max(LEAST_BATCH_ROWS, self._entities_at_once()))
         for start in range(0, max(1, len(rows)), size):
             part, queries = rows.iloc[start : start + size], self.run.kept.queries
             with self._lock, open_computer(self.timeline, part, self.run.training_labels) as computer:
                 columns = require(queries, computer.compute(queries))
                 graph = self._graph.predict(self.timeline, part) if self._graph and len(part) else None
             yield Batch(self.run, part, columns, graph)
+
+    def _entities_at_once(self) -> int:
+        """A batch holds its entities' events in memory."""
+        engine = self.timeline.engine
+        sizes = {table: engine.value(f"SELECT count(*) FROM raw.{quote(table)}") for table in self.timeline.tables}
+        if (events := max(sizes.values(), default=0)) <= BATCH_EVENTS:
+            return BATCH_ROWS
+        return int(sizes.get(self.timeline.visibility.entity, events) * BATCH_EVENTS / events)
 
 
 @dataclass(frozen=True)
