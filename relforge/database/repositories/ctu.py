@@ -5,6 +5,7 @@ import hashlib
 import os
 import shutil
 from dataclasses import dataclass, replace
+from importlib.resources import files
 from pathlib import Path
 
 import duckdb
@@ -31,7 +32,10 @@ NOTICES = "notices.log"
 
 @dataclass(frozen=True)
 class Entry:
-    """A line of ctu.csv. `target` and each word of `times` are `table.column`."""
+    """A line of the catalogue, which evals keep with their other benchmark facts.
+
+    `target` and each word of `times` are `table.column`.
+    """
 
     name: str
     database: str
@@ -50,7 +54,7 @@ class Entry:
 
 
 def catalogue() -> list[Entry]:
-    lines = Path(__file__).with_suffix(".csv").read_text(encoding="utf-8").splitlines()
+    lines = (files("relforge") / "evals" / "ctu.csv").read_text(encoding="utf-8").splitlines()
     return [Entry(**row) for row in csv.DictReader(line for line in lines if not line.startswith("#"))]
 
 
