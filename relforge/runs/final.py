@@ -48,7 +48,7 @@ def fit_final(
         everything = bench.columns([feature for step in steps for feature in step])
         plan = training.single(bench.validator, bench.study.validation, everything, recipe or bench.recipe)
     else:
-        plan = _design(bench, steps) if prune else _whole_design(bench, steps)
+        plan = _design(bench, steps, prune)
     study, codes = bench.study, bench.validator.codes(plan.names)
     kept, names = _name(bench, steps, [code.name for code in codes], plan.evaluation.shares)
     public = [code.model_copy(update={"name": names[code.name]}) for code in codes]
@@ -73,24 +73,19 @@ def fit_final(
     return Final(kept, plan, model, known, x[len(labels) :], x[sample])
 
 
-def _design(bench: Workbench, steps: Steps) -> Design:
-    study, seed, searched = bench.study, bench.settings.seed, bench.evaluate(steps)
-    folds = study.final_folds
-    # The validation fold ranks columns by what the other folds found, all of which lie in its training rows.
-    ranking = replace(searched, importance=[*searched.importance[: len(folds) - 1], searched.shares])
-    rows = len(study.rows) + len(study.other_rows)
-    pruned = training.prune(bench.validator, folds, ranking, bench.recipe, bench.budget.at(PRUNING_ENDS), rows)
-    recipes = training.recipes_for(study.target, study.labels, seed)
-    return training.design(bench.validator, folds, pruned, recipes, bench.budget.at(DESIGN_ENDS))
-
-
-def _whole_design(bench: Workbench, steps: Steps) -> Design:
-    """A blend of learners that read every column."""
+def _design(bench: Workbench, steps: Steps, prune: bool) -> Design:
     study, deadline = bench.study, bench.budget.at(DESIGN_ENDS)
-    folds, names = study.final_folds, bench.columns([feature for step in steps for feature in step])
-    whole = bench.validator.evaluate(bench.recipe, folds, [names] * len(folds), deadline)
+    folds = study.final_folds
+    if prune:
+        searched, rows = bench.evaluate(steps), len(study.rows) + len(study.other_rows)
+        # The validation fold ranks columns by what the other folds found, all of which lie in its training rows.
+        ranking = replace(searched, importance=[*searched.importance[: len(folds) - 1], searched.shares])
+        chosen = training.prune(bench.validator, folds, ranking, bench.recipe, bench.budget.at(PRUNING_ENDS), rows)
+    else:
+        names = bench.columns([feature for step in steps for feature in step])
+        chosen = bench.validator.evaluate(bench.recipe, folds, [names] * len(folds), deadline)
     recipes = training.recipes_for(study.target, study.labels, bench.settings.seed)
-    return training.design(bench.validator, folds, whole, recipes, deadline)
+    return training.design(bench.validator, folds, chosen, recipes, deadline)
 
 
 def _name(
