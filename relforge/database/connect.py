@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from relforge.database.database import Database, Remote
+from relforge.database.infer import infer_schema
+from relforge.database.infer.accounts import with_accounts
 from relforge.database.schema import ROW_NUMBER, Schema
 from relforge.database.schema_file import check_links, read_schema
 from relforge.database.sources.assembly import Assembly
@@ -46,9 +48,9 @@ def connect(
         if declared.tables:
             declared = allowing(check_links(declared, origin), allow)
             declared = narrowed(declared, opened, tables, origin) if tables else declared
-            return assembly.build(declared, find_dates=False)
-
-        from relforge.database.infer import infer_schema
+            database = assembly.build(declared, find_dates=False)
+            # A saved run keeps the accounts that it was trained with.
+            return database if types else with_accounts(database)
 
         names, left_out = undeclared_tables(opened, tables, mentioned)
         constraints, unusable = opened.constraints(names)

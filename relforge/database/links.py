@@ -36,8 +36,8 @@ def link_facts(timeline: Timeline, link: Relationship) -> LinkFacts:
         early = f"c.{quote(own)} < {parent_time}"
     groups = (
         f"SELECT count(*) AS n, bool_or({found}) AS found, bool_or({empty}) AS empty, "
-        f"count({early}) AS dated, sum(({early})::INT) AS early FROM raw.{quote(link.child)} AS c "
-        f"LEFT JOIN raw.{quote(link.parent)} AS p ON {equal('c', link.columns, 'p', link.key)} GROUP BY {key}"
+        f"count({early}) AS dated, sum(({early})::INT) AS early FROM {timeline.rows(link.child)} AS c "
+        f"LEFT JOIN {timeline.rows(link.parent)} AS p ON {equal('c', link.columns, 'p', link.key)} GROUP BY {key}"
     )
     links, orphans, nulls, most, before = engine.rows(
         "SELECT sum(n) FILTER (found), sum(n) FILTER (NOT found AND NOT empty), sum(n) FILTER (empty), "

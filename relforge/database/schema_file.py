@@ -5,7 +5,8 @@ from pathlib import Path
 
 import yaml
 
-from relforge.database.schema import ForeignKey, Schema, Table
+from relforge.database.derived import parts_needed
+from relforge.database.schema import Derived, Schema, Table
 from relforge.database.sources.source import find, fold, require
 from relforge.database.yaml_model import read_model
 from relforge.errors import InputError
@@ -57,6 +58,12 @@ def check_table(name: str, table: Table, columns: Collection[str], origin: str, 
 
     A `stored` schema was right for the data of its day, so it may mention absent columns that are no keys or times.
     """
+    derived = {
+        find(column, columns) or column: _check_derived(column, how, columns, f"{origin}: `derived` of table {name!r}")
+        for column, how in table.derived.items()
+    }
+    columns = [*columns, *derived]
+    _check_kind(table, f"{origin}: table {name!r}")
 
     def spelled(setting: str, column: str) -> str:
         return require(column, columns, f"{origin}: `{setting}` of table {name!r} names the unknown column")
@@ -72,13 +79,34 @@ def check_table(name: str, table: Table, columns: Collection[str], origin: str, 
             raise InputError(f"{origin}: `{setting}` of table {name!r} repeats a column in {listed}. List each once.")
         return found
 
-    links = {(tuple(key("foreign_keys", link.columns)), link.references): link.key for link in table.foreign_keys}
+    links = {(tuple(key("foreign_keys", link.columns)), link.references): link for link in table.foreign_keys}
     checked: Mapping[str, object] = {
         "primary_key": key("primary_key", table.primary_key),
         "time": table.time and spelled("time", table.time),
-        "foreign_keys": [ForeignKey(columns=list(c), references=parent, key=to) for (c, parent), to in links.items()],
+        "recorded": table.recorded and spelled("recorded", table.recorded),
+        "foreign_keys": [link.model_copy(update={"columns": list(found)}) for (found, _), link in links.items()],
+        "derived": derived,
+        "maybe_planned": each("maybe_planned", present(table.maybe_planned)),
         "known_at": {spelled("known_at", c): spelled("known_at", table.known_at[c]) for c in present(table.known_at)},
         "ignore": each("ignore", present(table.ignore)),
         "types": {spelled("types", column): table.types[column] for column in present(table.types)},
     }
     return table.model_copy(update=checked)
+
+
+def _check_derived(name: str, derived: Derived, columns: Collection[str], place: str) -> Derived:
+    complaint = f"{place} names the unknown column"
+    parts = [require(part, columns, complaint) for part in derived.columns or [name]]
+    if len(parts) != (needed := parts_needed(derived)):
+        raise InputError(f"{place} makes {name!r} of {len(parts)} columns, and needs {needed}. Correct its `columns`.")
+    when = {require(column, columns, complaint): value for column, value in derived.when.items()}
+    return derived.model_copy(update={"columns": parts if derived.columns else [], "when": when})
+
+
+def _check_kind(table: Table, place: str) -> None:
+    if not table.time and (table.kind in ("events", "totals", "versions") or table.period or table.recorded):
+        raise InputError(f"{place} is described as dated, but has no `time`. Name the column that dates its rows.")
+    if table.kind == "totals" and not table.period:
+        raise InputError(f"{place} holds totals, but has no `period`. Add one, such as `period: month`.")
+    if table.kind == "items" and not table.foreign_keys:
+        raise InputError(f"{place} holds items, but has no foreign key to the rows that they belong to. Add it.")

@@ -5,8 +5,9 @@ from functools import cached_property
 
 from pydantic import BaseModel
 
+from relforge.database.derived import derived_rows, derived_types
 from relforge.database.engine import Engine
-from relforge.database.schema import Relationship, Schema
+from relforge.database.schema import Grain, Relationship, Schema
 from relforge.database.sql import equal, literal, quote
 
 TIME = "_rf_time"
@@ -14,6 +15,8 @@ VISIBLE = "_rf_visible"
 INHERITED_TIME = "inherited_time"
 ALWAYS = "TIMESTAMP '0001-01-01 00:00:00'"
 NEVER = "TIMESTAMP '9999-12-31 23:59:59'"
+MONTHS = {"month": 1, "quarter": 3, "year": 12}
+LENGTHS = {"hour": timedelta(hours=1), "day": timedelta(days=1), "week": timedelta(days=7)}
 
 
 class Visibility(BaseModel):
@@ -29,17 +32,40 @@ class Visibility(BaseModel):
     target: str | None = None
     """The entity column that is predicted. Other rows' values are known after `horizon`; without one, never."""
     horizon: timedelta | None = None
+    known_at: dict[str, dict[str, str | None]] = {}
+    """Where this task departs from a table's `known_at`. None means known with the row."""
+
+    def applied(self, schema: Schema) -> Schema:
+        """The schema with this task's `known_at`."""
+        tables = dict(schema.tables)
+        for name in self.known_at.keys() & tables.keys():
+            merged = tables[name].known_at | self.known_at[name]
+            known_at = {column: clock for column, clock in merged.items() if clock}
+            recorded = tables[name].recorded
+            recorded = recorded if merged.get(recorded or "", recorded) else None
+            tables[name] = tables[name].model_copy(update={"known_at": known_at, "recorded": recorded})
+        return schema.model_copy(update={"tables": tables})
 
 
-def find_bare_dates(engine: Engine) -> dict[str, list[str]]:
-    """The time and `known_at` columns that are midnight throughout."""
-    found = {}
-    for name, table in engine.database.schema.tables.items():
-        if clocks := [clock for clock in dict.fromkeys([table.time, *table.known_at.values()]) if clock]:
-            tests = ", ".join(f"bool_and({quote(c)} = date_trunc('day', {quote(c)}))" for c in clocks)
-            answers = engine.rows(f"SELECT {tests} FROM raw.{quote(name)}")[0]
-            found[name] = [clock for clock, bare in zip(clocks, answers, strict=True) if bare]
-    return {name: clocks for name, clocks in found.items() if clocks}
+def period_end(start: str, period: Grain) -> str:
+    """SQL for the end of the period that begins at the SQL expression `start`."""
+    if period in LENGTHS:
+        return f"{start} + {literal(LENGTHS[period])}"
+    # East of Greenwich a month begins on the last day of the one before, which may be shorter.
+    return f"{start} + INTERVAL '1' DAY + INTERVAL '{MONTHS[period]}' MONTH - INTERVAL '1' DAY"
+
+
+def awaited(schema: Schema, table: str, path: tuple[str, ...] = ()) -> list[Relationship]:
+    """The foreign keys whose rows must be visible before a row of the table is."""
+    if not schema.tables[table].time:
+        return time_sources(schema, table, path)
+    links = [link for link in schema.relationships if link.child == table and link.waits]
+    return [link for link in links if link.parent not in (*path, table) and is_dated(schema, link.parent, path)]
+
+
+def is_dated(schema: Schema, table: str, path: tuple[str, ...] = ()) -> bool:
+    """Whether a table has a time, its own or an inherited one."""
+    return bool(schema.tables[table].time or time_sources(schema, table, path))
 
 
 def time_sources(schema: Schema, table: str, path: tuple[str, ...] = ()) -> list[Relationship]:
@@ -50,9 +76,7 @@ def time_sources(schema: Schema, table: str, path: tuple[str, ...] = ()) -> list
     return [
         link
         for link in schema.relationships
-        if link.child == table
-        and link.parent not in path
-        and (schema.tables[link.parent].time or time_sources(schema, link.parent, path))
+        if link.child == table and link.parent not in path and is_dated(schema, link.parent, path)
     ]
 
 
@@ -67,7 +91,9 @@ class Timeline:
     def __init__(self, engine: Engine, visibility: Visibility) -> None:
         self.engine = engine
         self.visibility = visibility
-        self.schema = engine.database.schema
+        self.schema = visibility.applied(engine.database.schema)
+        self.types = derived_types(self.schema, engine.types)
+        """Every column of every table, with the derived ones."""
         self._sources = {name: time_sources(self.schema, name) for name in self.schema.tables}
         self._columns = {name: self._usable_columns(name) for name in self.schema.tables}
         self.tables = [name for name, columns in self._columns.items() if columns]
@@ -122,16 +148,42 @@ class Timeline:
         referenced = [link.columns for link in self.relationships if (link.child, link.parent, link.key) == ends]
         return [tuple(self.entity_key)] * (table == entity) + referenced
 
+    def own_items(self, table: str) -> list[Relationship]:
+        """The foreign keys by which rows of `table` were written together with the entity, which sees them at once."""
+        if not (self.visibility.own_time and self.is_timed(table) and self.schema.tables[table].kind == "items"):
+            return []
+        links = [link for link in self.relationships if link.child == table != link.parent]
+        owners = [link for link in links if link.waits] or links
+        return [link for link in owners if link.parent == self.visibility.entity]
+
+    def has_own_rows(self, table: str) -> bool:
+        """Whether what is visible of the table depends on the entity, and not only on the cutoff."""
+        return bool(self.own_keys(table) or self.own_items(table))
+
+    def is_delayed(self, table: str) -> bool:
+        """Whether a row can stay unseen after its time. The entity then sees it early only at that very time."""
+        spec = self.schema.tables[table]
+        return bool(spec.period or spec.recorded or spec.kind == "items" or any(k.waits for k in spec.foreign_keys))
+
+    def earlier(self, table: str, time: str, as_of: str) -> str:
+        """The condition on a row's `time` that leaves out the entity's own rows, and no other visible row."""
+        if self.is_bare(table, self.schema.tables[table].time or ""):
+            return f"{time} <= {as_of} - INTERVAL '1' DAY"
+        return f"{time} < {as_of}"
+
     def row_test(self, table: str, alias: str, as_of: str, entity: str | None = None) -> str:
         """The condition under which a row of the view is visible at `as_of`, to the entity row `entity` if given."""
         if not self.is_timed(table):
             return "TRUE"
         test = f"{alias}.{VISIBLE} <= {as_of}"
-        if entity is None or not (own := self.own_keys(table)):
+        if entity is None or not self.has_own_rows(table):
             return test
         key = self.schema.tables[table].primary_key
-        named = " OR ".join(f"({equal(alias, key, entity, columns)})" for columns in own)
-        return f"({test} OR ({alias}.{TIME} <= {as_of} AND ({named})))"
+        own = [equal(alias, key, entity, columns) for columns in self.own_keys(table)]
+        own += [equal(alias, link.columns, entity, link.key) for link in self.own_items(table)]
+        comparison = "=" if self.is_delayed(table) else "<="
+        named = " OR ".join(f"({condition})" for condition in own)
+        return f"({test} OR ({alias}.{TIME} {comparison} {as_of} AND ({named})))"
 
     def cell(self, table: str, column: str, alias: str, as_of: str) -> str:
         """A column of the view as it is known at `as_of`."""
@@ -143,14 +195,17 @@ class Timeline:
         cells = ", ".join(f"{self.cell(table, c, '_rf_t', as_of)} AS {quote(c)}" for c in self.columns(table))
         return f"SELECT {cells} FROM {self.view(table)} AS _rf_t WHERE {self.row_test(table, '_rf_t', as_of, entity)}"
 
+    def rows(self, table: str) -> str:
+        """A relation of all the table's rows and columns, as in `types`, whenever they came to exist."""
+        return derived_rows(table, self.schema.tables[table], self.engine.types[table])
+
     def definition(self, table: str) -> str:
         """The SELECT behind `view(table)`."""
-        stored = self.engine.types[table]
-        columns = [f"t.{quote(c) if c in stored else TIME} AS {quote(c)}" for c in self.columns(table)]
+        columns = [f"t.{quote(c) if c in self.types[table] else TIME} AS {quote(c)}" for c in self.columns(table)]
         known = {self.late(table)[column]: clock for column, clock in self._late_clocks(table).items()}
         columns += [f"{clock} AS {name}" for name, clock in known.items()]
         if not self.is_timed(table):
-            return f"SELECT {', '.join(columns)} FROM raw.{quote(table)} AS t"
+            return f"SELECT {', '.join(columns)} FROM {self.rows(table)} AS t"
         columns += [f"t.{TIME}", f"t.{VISIBLE}"]
         return f"SELECT {', '.join(columns)} FROM ({self._dated(table)}) AS t WHERE t.{VISIBLE} < {NEVER}"
 
@@ -159,8 +214,8 @@ class Timeline:
         absent = {*self.schema.tables[table].ignore, *rule.hidden.get(table, ())}
         if table == rule.entity and rule.target and not (rule.horizon and self.is_timed(table)):
             absent.add(rule.target)
-        columns = {name: kind for name, kind in self.engine.types[table].items() if name not in absent}
-        if columns and rule.timed and self._sources[table] and INHERITED_TIME not in self.engine.types[table]:
+        columns = {name: kind for name, kind in self.types[table].items() if name not in absent}
+        if columns and rule.timed and self._sources[table] and INHERITED_TIME not in self.types[table]:
             columns[INHERITED_TIME] = "TIMESTAMP"
         return columns
 
@@ -178,21 +233,35 @@ class Timeline:
         return {column: clock for column, clock in clocks.items() if column in self.columns(table)}
 
     def _first_cutoff(self, table: str, clock: str) -> str:
-        value = f"t.{quote(clock)}"
+        spec, value = self.schema.tables[table], f"t.{quote(clock)}"
+        if spec.period and clock == spec.time:
+            return period_end(value, spec.period)
         if self.is_bare(table, clock):
-            return f"{value} + INTERVAL '1' DAY"
+            return period_end(value, "day")
         return f"{value} + INTERVAL '1' MICROSECOND" if self.visibility.own_time else value
 
     def _dated(self, table: str, path: tuple[str, ...] = ()) -> str:
-        """Every raw row with its time and first cutoff. Hidden keys still pass time on: that can only hide more."""
-        source = f"raw.{quote(table)} AS t"
-        if clock := self.schema.tables[table].time:
-            visible = f"coalesce({self._first_cutoff(table, clock)}, {NEVER})"
-            return f"SELECT t.*, t.{quote(clock)} AS {TIME}, {visible} AS {VISIBLE} FROM {source}"
-        parents = {f"p{i}": link for i, link in enumerate(time_sources(self.schema, table, path))}
+        """Every row with its time and first cutoff. Hidden keys still pass time on: that can only hide more."""
+        spec, source = self.schema.tables[table], f"{self.rows(table)} AS t"
+        parents = {f"p{i}": link for i, link in enumerate(awaited(self.schema, table, path))}
+        limits = [f"coalesce({self._first_cutoff(table, c)}, {NEVER})" for c in (spec.time, spec.recorded) if c]
         for alias, link in parents.items():
             parent = self._dated(link.parent, (*path, table))
             source += f" LEFT JOIN ({parent}) AS {alias} ON {equal('t', link.columns, alias, link.key)}"
-        times = ", ".join(f"{alias}.{TIME}" for alias in parents)
-        visible = ", ".join(f"coalesce({alias}.{VISIBLE}, {ALWAYS})" for alias in parents)
-        return f"SELECT t.*, greatest({times}) AS {TIME}, greatest({visible}) AS {VISIBLE} FROM {source}"
+            limits.append(f"coalesce({alias}.{VISIBLE}, {self._without_parent(link)})")
+        time = f"t.{quote(spec.time)}" if spec.time else _latest([f"{alias}.{TIME}" for alias in parents])
+        if spec.kind == "items" and not any(link.waits for link in parents.values()):
+            limits.append(f"coalesce({time}, {NEVER})")
+        return f"SELECT t.*, {time} AS {TIME}, {_latest(limits)} AS {VISIBLE} FROM {source}"
+
+    def _without_parent(self, link: Relationship) -> str:
+        """The first cutoff that a row's missing parent allows. One that is waited for may simply not exist yet."""
+        if not link.waits:
+            return ALWAYS
+        if not self.schema.tables[link.child].time:
+            return NEVER
+        return f"CASE WHEN t.{quote(link.columns[0])} IS NULL THEN {ALWAYS} ELSE {NEVER} END"
+
+
+def _latest(moments: list[str]) -> str:
+    return f"greatest({', '.join(moments)})" if len(moments) > 1 else moments[0]

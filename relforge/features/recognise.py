@@ -87,7 +87,7 @@ class _Recogniser:
         for alias, table in scope.timed.items():
             earlier = [term for term in terms if self._says_earlier(term, alias, table)]
             terms = [term for term in terms if not any(term is other for other in earlier)]
-            if earlier or not self.timeline.own_keys(table):
+            if earlier or not self.timeline.has_own_rows(table):
                 clocks.append(f"{alias}.{VISIBLE}")
             else:
                 clocks.append(f"{alias}.{TIME}")
@@ -115,12 +115,13 @@ class _Recogniser:
 
     def _says_earlier(self, term: exp.Expr, alias: str, table: str) -> bool:
         """Whether `term` is exactly the ordinary visibility test of an own-time task, which excludes own rows."""
-        clock = self.timeline.schema.tables[table].time
-        if not (clock and self.timeline.visibility.own_time and type(term) in COMPARISONS):
+        timeline, spec = self.timeline, self.timeline.schema.tables[table]
+        # Any other table without a time of its own may have rows with none, which are visible but not earlier.
+        clock = timeline.clock(table) if spec.kind == "items" else spec.time
+        if not (clock and timeline.visibility.own_time and type(term) in COMPARISONS):
             return False
-        moments = ["$as_of"] if self.timeline.visibility.freeze else ["$as_of", "$cutoff"]
-        form = "{} <= {} - INTERVAL '1' DAY" if self.timeline.is_bare(table, clock) else "{} < {}"
-        return render(term.copy()) in [form.format(f"{alias}.{quote(clock)}", moment) for moment in moments]
+        moments = ["$as_of"] if timeline.visibility.freeze else ["$as_of", "$cutoff"]
+        return render(term.copy()) in [timeline.earlier(table, f"{alias}.{quote(clock)}", at) for at in moments]
 
     def _comparison(self, term: exp.Expr) -> tuple[exp.Expr, str, exp.Expr] | None:
         """(event side, operator, task row side), if `term` compares the two."""

@@ -200,7 +200,7 @@ class Scope:
         derived = exp.select("*").from_(item.copy())
         derived.set("with_", select.args["with_"].copy() if select.args.get("with_") else None)
         tables = [find_table(self.timeline, table.name) for table in base_tables(derived)]
-        if entity_columns(derived) or any(not table or self.timeline.own_keys(table) for table in tables):
+        if entity_columns(derived) or any(not table or self.timeline.has_own_rows(table) for table in tables):
             raise Unrecognised
         self.per_moment = derived
         self._parts.append(render(derived.copy()))

@@ -8,12 +8,13 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from relforge.database import characteristics as measures
+from relforge.database.bare_dates import find_bare_dates
 from relforge.database.database import Database
 from relforge.database.engine import Engine
 from relforge.database.links import LinkFacts, link_facts
 from relforge.database.profile import TableProfile, profile
 from relforge.database.schema import SemanticType
-from relforge.database.visibility import TIME, Timeline, Visibility, find_bare_dates, time_sources
+from relforge.database.visibility import TIME, Timeline, Visibility, time_sources
 from relforge.tasks.examples import Examples
 from relforge.tasks.neighbourhoods import GraphCharacteristics, describe_graph
 from relforge.tasks.prepare import keyed, prepare

@@ -12,12 +12,12 @@ from relforge.database.schema import ForeignKey, Relationship, Schema, Table
 from relforge.database.schema_file import read_schema
 from relforge.database.sources.loader import Progress
 from relforge.database.sources.source import find, fold
-from relforge.database.visibility import time_sources
+from relforge.database.visibility import awaited
 from relforge.errors import InputError
 from relforge.features.feature import ENTITY, Feature
 from relforge.features.rewrite import base_tables, parse
 from relforge.runs.records import Manifest
-from relforge.tasks import expressions, query
+from relforge.tasks import expressions, names, query
 from relforge.tasks.paths import find_route
 
 if TYPE_CHECKING:
@@ -32,7 +32,8 @@ def needed_columns(
     manifest: Manifest, features: Iterable[Feature], with_where: bool, graph: "Plan | None" = None
 ) -> Columns:
     """What the features, the `where` and a graph model read, with the keys and times that decide what they see."""
-    schema, rule = manifest.database, manifest.visibility
+    rule = manifest.visibility
+    schema = rule.applied(manifest.database)
     needed: Columns = {rule.entity: set()}
     parts = [_read_by(feature, manifest) for feature in features]
     parts += _read_by_graph(graph, manifest) if graph else ()
@@ -40,21 +41,22 @@ def needed_columns(
         _add(needed, part)
     if rule.own_time:
         for link in schema.relationships:
-            if link.child == rule.entity and link.parent in needed:
+            is_item = link.parent == rule.entity and link.child in needed and schema.tables[link.child].kind == "items"
+            if is_item or (link.child == rule.entity and link.parent in needed):
                 _add(needed, _ends(link))
     tables = list(needed)
     for name in tables:
         table = schema.tables[name]
         needed[name] |= set(table.primary_key)
         if rule.timed:
-            for link in time_sources(schema, name):
+            for link in awaited(schema, name):
                 tables += [link.parent] * (link.parent not in tables)
                 _add(needed, _ends(link))
             needed[name] |= {table.known_at[c] for c in needed[name] & set(table.known_at)}
-            needed[name] |= {table.time} if table.time else set()
+            needed[name] |= {clock for clock in (table.time, table.recorded) if clock}
         # A table whose rows are only counted still has to have a column.
         needed[name] = needed[name] or set(_usable(manifest, name)[:1])
-    return needed
+    return {name: {part for c in columns for part in schema.tables[name].stored(c)} for name, columns in needed.items()}
 
 
 def connect_needed(
@@ -130,16 +132,23 @@ def _contradiction(ours: Table, theirs: Table, needed: set[str]) -> str | None:
 
 
 def _narrowed(schema: Schema, name: str, needed: Columns, manifest: Manifest) -> Table:
-    table, columns = schema.tables[name], needed[name]
+    table = schema.tables[name]
+    derived = {column: how for column, how in table.derived.items() if set(table.stored(column)) <= needed[name]}
+    columns = needed[name] | set(derived)
     links: list[ForeignKey] = [k for k in table.foreign_keys if k.references in needed and set(k.columns) <= columns]
     # A clock hides itself even when none of the columns that it dates is read.
     clocks = {clock: clock for clock in table.known_at.values()} | table.known_at
+    # A task without time reads none of what dates the rows.
+    undated = {} if manifest.visibility.timed else {"kind": None, "time": None, "period": None}
     return table.model_copy(
         update={
-            "time": table.time if table.time in columns else None,
+            **undated,
+            "recorded": table.recorded if table.recorded in columns and not undated else None,
+            "derived": derived,
+            "maybe_planned": [],
             "foreign_keys": links,
             "known_at": {c: clock for c, clock in clocks.items() if {c, clock} <= columns},
-            "ignore": [c for c in manifest.types[name] if c not in columns or c in table.ignore],
+            "ignore": [c for c in {**manifest.types[name], **derived} if c not in columns or c in table.ignore],
             "types": {},
         }
     )
@@ -176,7 +185,8 @@ def _read_by_where(manifest: Manifest) -> Iterator[Columns]:
         scopes.append((route.tables, expressions.columns(aggregate.value) + expressions.columns(aggregate.filter)))
     for tables, columns in scopes:
         for table in tables:
-            yield {table: {found for column in columns if (found := find(column.name, manifest.types[table]))}}
+            known = _all_columns(manifest, table)
+            yield {table: {found for column in columns if (found := names.find(column.name, known))}}
 
 
 def _read_by_graph(plan: "Plan", manifest: Manifest) -> Iterator[Columns]:
@@ -192,7 +202,11 @@ def _usable(manifest: Manifest, table: str) -> list[str]:
     rule = manifest.visibility
     absent = {*manifest.database.tables[table].ignore, *rule.hidden.get(table, ())}
     absent |= {rule.target} if table == rule.entity and rule.target and not (rule.horizon and rule.timed) else set()
-    return [column for column in manifest.types[table] if column not in absent]
+    return [column for column in _all_columns(manifest, table) if column not in absent]
+
+
+def _all_columns(manifest: Manifest, table: str) -> list[str]:
+    return list({**manifest.types[table], **manifest.database.tables[table].derived})
 
 
 def _ends(link: Relationship) -> Columns:
@@ -202,5 +216,5 @@ def _ends(link: Relationship) -> Columns:
 
 
 def _add(columns: Columns, more: Columns) -> None:
-    for table, names in more.items():
-        columns.setdefault(table, set()).update(names)
+    for table, added in more.items():
+        columns.setdefault(table, set()).update(added)

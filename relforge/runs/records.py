@@ -13,7 +13,7 @@ from relforge.features.feature import Feature
 from relforge.settings import Settings
 from relforge.tasks.task import Metric, Task, TaskType
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST, RESULT, FEATURES = "run.json", "result.json", "features.json"
 MODEL, LABELS, TRIALS, EXCHANGES = "model", "training_labels.parquet", "trials.jsonl", "exchanges.jsonl"
 Record = TypeVar("Record", bound=BaseModel)

@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
+from relforge.database.bare_dates import find_bare_dates
 from relforge.database.connect import with_key
 from relforge.database.database import Database
 from relforge.database.engine import Engine
 from relforge.database.sql import quote
-from relforge.database.visibility import Visibility, find_bare_dates, time_sources
+from relforge.database.visibility import Visibility, time_sources
 from relforge.errors import InputError
 from relforge.tasks.column import column_labels
 from relforge.tasks.examples import CUTOFF, Examples

@@ -13,9 +13,10 @@ import duckdb
 import pandas as pd
 import pytest
 
+from relforge.database.bare_dates import find_bare_dates
 from relforge.database.engine import Engine
 from relforge.database.profile import profile
-from relforge.database.visibility import Timeline, Visibility, find_bare_dates
+from relforge.database.visibility import Timeline, Visibility
 from relforge.features import compute, plans, scan
 from relforge.features.arrays import Arrays
 from relforge.features.compute import Computer

@@ -11,10 +11,11 @@ import pandas as pd
 import pytest
 
 import relforge
+from relforge.database.bare_dates import find_bare_dates
 from relforge.database.engine import Engine
 from relforge.database.profile import profile
 from relforge.database.schema import Schema
-from relforge.database.visibility import Timeline, Visibility, find_bare_dates
+from relforge.database.visibility import Timeline, Visibility
 from relforge.errors import QueryRefused
 from relforge.features.compute import Computer, require
 from relforge.features.feature import Feature

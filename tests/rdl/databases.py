@@ -5,10 +5,11 @@ from datetime import datetime, timedelta
 import numpy as np
 import pandas as pd
 
+from relforge.database.bare_dates import find_bare_dates
 from relforge.database.connect import connect
 from relforge.database.engine import Engine
 from relforge.database.schema import Schema
-from relforge.database.visibility import Timeline, Visibility, find_bare_dates
+from relforge.database.visibility import Timeline, Visibility
 from relforge.ml.rdl import GraphSettings, train
 
 START = datetime(2024, 1, 1)

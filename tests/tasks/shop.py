@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 
 from relforge import Task, connect
+from relforge.database.bare_dates import find_bare_dates
 from relforge.database.engine import Engine
 from relforge.database.schema import Schema
-from relforge.database.visibility import Timeline, Visibility, find_bare_dates
+from relforge.database.visibility import Timeline, Visibility
 from relforge.tasks.prepare import prepare
 
 START = pd.Timestamp("2023-01-01")

@@ -8,7 +8,6 @@ from relforge.database.infer import names
 from relforge.database.infer.foreign_keys import Match, composite_matches, simple_matches
 from relforge.database.infer.primary_keys import CHANCE_ROWS, candidate_keys, composite_key, is_own_id
 from relforge.database.infer.sample import Sample
-from relforge.database.infer.times import follows_children, row_time
 from relforge.database.schema import ForeignKey, Schema
 from relforge.database.sql import quote
 
@@ -57,22 +56,6 @@ def align_key_types(engine: Engine, samples: dict[str, Sample], schema: Schema) 
         engine.execute(f"CREATE VIEW raw.{quote(table)} AS SELECT * REPLACE ({text}) FROM raw.{numeric}")
         engine.types[table][column] = "VARCHAR"
         samples[table] = Sample(engine, table)
-
-
-def add_times(samples: Mapping[str, Sample], schema: Schema) -> list[str]:
-    links = [link for link in schema.relationships if link.parent != link.child]
-    parents = {link.parent for link in links}
-    evidence = {}
-    for name, table in schema.tables.items():
-        is_event = name not in parents and any(key.columns != table.primary_key for key in table.foreign_keys)
-        if not table.time and (found := row_time(samples[name], is_event)):
-            table.time = found[0]
-            evidence[name] = f"{name}.{table.time} is the row's time: {found[1]}"
-    for link in links:
-        if link.parent in evidence and follows_children(samples[link.parent], link, schema):
-            schema.tables[link.parent].time = None
-            del evidence[link.parent]
-    return list(evidence.values())
 
 
 def add_composite_keys(engine: Engine, samples: Mapping[str, Sample], schema: Schema) -> list[str]:

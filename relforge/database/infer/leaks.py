@@ -5,38 +5,56 @@ from collections.abc import Collection, Mapping
 from relforge.database.engine import NUMBER_TYPES, Engine
 from relforge.database.infer import names
 from relforge.database.infer.history import history
-from relforge.database.infer.overwritten import changing_state, moving_date, running_total
+from relforge.database.infer.late_values import Late, filled_with, late_values
+from relforge.database.infer.later_dates import arrival, export_moment, later_dates, may_be_planned
+from relforge.database.infer.overwritten import changing_state, moving_date, running_total, tells_of_children
 from relforge.database.infer.sample import Sample
-from relforge.database.infer.times import filled_with, later_dates
+from relforge.database.schema import Schema
 from relforge.database.sql import equal, quote
 from relforge.database.visibility import TIME, Timeline, Visibility
 
+SCORE_WORDS = {"cutoff", "prediction", "reason"}
+
+
+def leave_out_own_scores(samples: Mapping[str, Sample], schema: Schema) -> list[str]:
+    """Ignore the tables that `predict` wrote: their model has seen later labels. Returns the notices."""
+    notices = []
+    for name, table in schema.tables.items():
+        columns = list(samples[name].types)
+        keys = {*table.primary_key, *(column for link in table.foreign_keys for column in link.columns)}
+        others = {names.terms(column)[:1] for column in columns if column not in keys}
+        if table.foreign_keys and "prediction" in columns and others <= {(word,) for word in SCORE_WORDS}:
+            table.kind, table.ignore = "unknown", columns
+            notices.append(f"{name} holds a model's predictions, so it is left out.")
+    return notices
+
 
 def guard_columns(engine: Engine, samples: Mapping[str, Sample], allow: Collection[str]) -> tuple[list[str], list[str]]:
-    """Fill in `known_at` and `ignore` in the engine's schema, and return the evidence and the notices."""
-    tables = engine.database.schema.tables
-    if not any(table.time for table in tables.values()):
+    """Fill in `known_at`, `recorded` and `ignore` in the engine's schema, and return the evidence and the notices."""
+    schema = engine.database.schema
+    if not any(table.time for table in schema.tables.values()):
         return [], []
-    timeline = Timeline(engine, Visibility(entity="", timed=True))
-    clocks = {name: later_dates(samples[name], tables[name]) for name in timeline.tables}
+    timeline, exported = Timeline(engine, Visibility(entity="", timed=True)), export_moment(samples, schema)
+    clocks = {name: later_dates(samples[name], schema.tables[name], exported) for name in timeline.tables}
     suspects = {name: _overwritten(timeline, samples[name], clocks[name]) for name in timeline.tables}
     _add_namesakes(timeline, suspects)
     evidence, notices = [], []
     for name, found in suspects.items():
-        table = tables[name]
-        left_out = [column for column in samples[name].types if column in found and f"{name}.{column}" not in allow]
+        table, sample = schema.tables[name], samples[name]
+        left_out = [column for column in sample.types if column in found and f"{name}.{column}" not in allow]
         fixed = [clock for clock in clocks[name] if clock not in found]
-        others = [column for column in _attributes(timeline, name) if column not in (*found, *fixed)]
-        late = filled_with(samples[name], fixed, others) | {clock: clock for clock in fixed}
-        late = {column: clock for column, clock in late.items() if f"{name}.{column}" not in allow}
+        late = _late(timeline, sample, fixed, [c for c in _attributes(timeline, name) if c not in (*found, *fixed)])
+        late = {column: entry for column, entry in late.items() if f"{name}.{column}" not in allow}
+        fixed = [clock for clock in fixed if clock in late]
         table.ignore += left_out
-        table.known_at = late | table.known_at
+        table.known_at = {column: clock for column, (clock, _) in late.items()} | table.known_at
+        table.maybe_planned = [clock for clock in fixed if may_be_planned(sample, table, clock, fixed)]
         evidence += [f"{name}.{column} is left out: {found[column]}" for column in left_out]
-        evidence += [
-            f"{name}.{column} is known at {clock}: "
-            + ("it can lie after the row's time" if column == clock else "it is empty until that date is set")
-            for column, clock in late.items()
-        ]
+        evidence += [f"{name}.{column} is known at {clock}: {reason}" for column, (clock, reason) in late.items()]
+        is_leaf = not any(link.parent == name for link in schema.relationships)
+        if arrived := arrival(sample, table, fixed, could_be=is_leaf and list(late) == fixed):
+            table.recorded = arrived[0]
+            evidence.append(f"{name}.{table.recorded} is when a row was recorded: {arrived[1]}")
         if left_out:
             notices.append(
                 f"{name}: left out {', '.join(left_out)}, as overwritten after the row was written. "
@@ -47,9 +65,19 @@ def guard_columns(engine: Engine, samples: Mapping[str, Sample], allow: Collecti
     return evidence, notices
 
 
+def _late(timeline: Timeline, sample: Sample, clocks: list[str], others: list[str]) -> Late:
+    table = timeline.schema.tables[sample.table]
+    early_dates = [name for name in [table.time, *others] if name and name in sample.dates]
+    late = late_values(sample, clocks, others, early_dates)
+    late |= {clock: (clock, "it can lie after the row's time") for clock in clocks}
+    for clock in clocks:
+        late |= {part: (clock, "it is a part of that date") for part in table.stored(clock) if part in others}
+    return late
+
+
 def _attributes(timeline: Timeline, name: str) -> list[str]:
     table = timeline.schema.tables[name]
-    stored = timeline.engine.types[name]
+    stored = timeline.types[name]
     keys = [*table.primary_key, *(c for link in timeline.relationships if link.parent == name for c in link.key)]
     return [c for c in timeline.columns(name) if c in stored and c not in (table.time, *keys)]
 
@@ -78,6 +106,8 @@ def _overwritten(timeline: Timeline, sample: Sample, clocks: list[str]) -> dict[
                 continue
             reason = running_total(past, column, table_changes) if is_number else None
             reason = reason or changing_state(past, column, fixed, table_changes)
+            if not reason and not table_changes and column not in references:
+                reason = tells_of_children(past, column)
             if not reason and table_changes and names.is_latest_value(column):
                 reason = "it is the latest of something, in a table whose rows are updated"
             if reason:

@@ -24,7 +24,11 @@ PEOPLE = _vocabulary("user employee staff person member agent")
 DATE_WORDS = _vocabulary("date time timestamp datetime ts dt at on utc day event")
 CREATED = _vocabulary("created creation create inserted signup signed registered registration joined opened placed")
 BORN = _vocabulary("birth birthday birthdate dateofbirth dob born founded established built")
-PLANNED = _vocabulary("due scheduled sched planned expected estimated promised deadline required requested eta")
+PLANNED = _vocabulary(
+    "due scheduled sched planned expected estimated promised deadline limit required requested eta appointment"
+)
+RECORDED = _vocabulary("ingested ingestion ingest recorded inserted imported logged")
+CALENDAR = _vocabulary("month mon mm week wk quarter qtr")
 UPDATED = _vocabulary("updated update modified changed edited")
 LATEST = UPDATED | _vocabulary("last latest recent next current synced loaded etl")
 ENDED = _vocabulary(
@@ -114,6 +118,12 @@ def likeness(column: str, table: str) -> int:
     if len(said[-1]) >= 3 and meant[-1].startswith(said[-1]):
         return 1
     return 0
+
+
+def is_past(column: str) -> bool:
+    """`closed_at` or `end_time`: the date of something that has happened."""
+    is_participle = any(len(word) > 4 and word.endswith("ed") for word in words(column))
+    return mentions(column, ENDED | {"actual", "paid"}) or (is_participle and not mentions(column, PLANNED))
 
 
 def is_tally(column: str) -> bool:

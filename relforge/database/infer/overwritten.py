@@ -6,6 +6,7 @@ Each returns its reason, or None. Strong evidence in the data is enough alone; w
 import numpy as np
 import pandas as pd
 
+from relforge.database.dependence import follows
 from relforge.database.infer import names
 from relforge.database.infer.history import DAY, PERIODS, Activity, History, ranks
 
@@ -19,6 +20,9 @@ def moving_date(past: History, column: str) -> str | None:
     if names.mentions(column, names.ENDED | names.CREATED):
         return None
     values, born = past.numbers(column), past.born
+    untouched = (np.abs(values - born) <= 1) & (born % DAY > 0)
+    if np.isfinite(values).mean() > 0.99 and 0.05 < untouched.mean() < 0.99:
+        return "it starts as the row's own time, and moves on in some rows"
     for activity in past.activities:
         repeated = activity.last - activity.first > DAY
         if repeated.sum() >= MIN_ROWS and (abs(values - activity.last) < DAY)[repeated].mean() >= 0.9:
@@ -56,9 +60,9 @@ def running_total(past: History, column: str, table_changes: bool) -> str | None
             continue
         if abs(_correlation(order, activity.last_ranks)) >= 0.97 > abs(with_age):
             return f"it follows the date of the latest row in {activity.name}"
-        follows = _correlation(order, activity.count_ranks)
-        if follows >= (0.15 if running else 0.3 if named else 0.9) and (accrues or running):
-            return f"it tracks the number of later {activity.name} (rank correlation {follows:.2f})"
+        with_count = _correlation(order, activity.count_ranks)
+        if with_count >= (0.15 if running else 0.3 if named else 0.9) and (accrues or running):
+            return f"it tracks the number of later {activity.name} (rank correlation {with_count:.2f})"
     if named and _starts_at_the_floor(values, past.born):
         return "it is small in new rows and has grown in old ones"
     if running and table_changes and past.activities:
@@ -87,6 +91,21 @@ def changing_state(past: History, column: str, clocks: list[str], table_changes:
         return "one of its values is found in the newest rows only"
     if named and table_changes:
         return "it is a state in a table whose rows are updated"
+    return None
+
+
+def tells_of_children(past: History, column: str) -> str | None:
+    """Like `was_returned`, or `days_to_first_order`."""
+    values = past.cells[column]
+    for activity in past.activities:
+        has_any = activity.count > 0
+        if values.nunique(dropna=False) == 2 and MIN_ROWS <= has_any.sum() <= len(has_any) - MIN_ROWS:
+            agreement = (pd.factorize(values, use_na_sentinel=False)[0] == has_any).mean()
+            if min(agreement, 1 - agreement) <= 0.01 * min(has_any.mean(), 1 - has_any.mean()):
+                return f"it tells whether the row has any {activity.name}, whenever they came"
+        delays = (pd.Series(moments - past.born) for moments in (activity.first, activity.last))
+        if any(follows(values, delay) for delay in delays) and not follows(values, pd.Series(past.born)):
+            return f"it can be worked out from the dates of later {activity.name}"
     return None
 
 

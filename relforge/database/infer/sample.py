@@ -7,7 +7,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from relforge.database.derived import derived_rows, derived_types
 from relforge.database.engine import Engine
+from relforge.database.schema import Table
 from relforge.database.sql import quote
 
 SAMPLE_ROWS = 5000
@@ -40,8 +42,9 @@ class Values:
 class Sample:
     def __init__(self, engine: Engine, table: str) -> None:
         self.engine, self.table = engine, table
-        self.types = engine.types[table]
-        self.source = f"raw.{quote(table)}"
+        schema = engine.database.schema
+        self.types = derived_types(schema, {table: engine.types[table]})[table]
+        self.source = derived_rows(table, schema.tables[table], engine.types[table])
         self.rows: int = engine.value(f"SELECT count(*) FROM {self.source}")
         self.data = engine.arrow(sample_query(self.source, self.rows))
 
@@ -55,6 +58,26 @@ class Sample:
     @cached_property
     def dates(self) -> pd.DataFrame:
         return self.data.select([name for name, kind in self.types.items() if kind == "TIMESTAMP"]).to_pandas()
+
+    @cached_property
+    def seconds(self) -> pd.DataFrame:
+        """The dates as seconds since 1970."""
+        return (self.dates - pd.Timestamp(0).as_unit("us")) / pd.Timedelta(seconds=1).as_unit("us")
+
+    def numbering(self, table: Table) -> pd.Series | None:
+        """The primary key, if it is one whole number, which usually counts rows as they are written."""
+        if len(table.primary_key) != 1 or self.types.get(table.primary_key[0]) != "BIGINT":
+            return None
+        return self.data[table.primary_key[0]].to_pandas()
+
+    def whole_groups(self, key: list[str], columns: list[str]) -> pd.DataFrame:
+        """The `columns` of all rows that have some values of `key`. The index tells those values apart."""
+        group, step = f"hash({', '.join(map(quote, key))})", max(1, self.rows // SAMPLE_ROWS)
+        listed = ", ".join(map(quote, columns))
+        return self.engine.frame(
+            f"SELECT {group} AS _rf_group, {listed} FROM {self.source} WHERE {quote(key[0])} IS NOT NULL "
+            f"AND {group} % {step} = 0 ORDER BY ALL LIMIT {4 * SAMPLE_ROWS}"
+        ).set_index("_rf_group")
 
     def is_key(self, columns: list[str]) -> bool:
         """Whether the columns are filled in and unique in the whole table."""

@@ -1,4 +1,7 @@
-"""Which date says when a row came to exist, and which columns are filled in later."""
+"""Which date says when a row came to exist."""
+
+from collections.abc import Iterator, Mapping
+from itertools import permutations
 
 import pandas as pd
 
@@ -11,23 +14,76 @@ FAR_FUTURE = 2090
 """Later years stand for "never"."""
 LIFETIME = pd.Timedelta(days=3650)
 """A date that precedes a row's other dates by this much describes a person or thing, not the record."""
+MAX_SUBJECTS = 4
+MAX_COMPARED = 12
+LEAST_GROUPS = 10
 
 
-def row_time(sample: Sample, is_event: bool) -> tuple[str, str] | None:
+def add_times(samples: Mapping[str, Sample], schema: Schema) -> list[str]:
+    """Set each table's `time` where it is not declared, and return the evidence."""
+    links = [link for link in schema.relationships if link.parent != link.child]
+    parents = {link.parent for link in links}
+    evidence = {}
+    for name, table in schema.tables.items():
+        is_event = name not in parents and any(key.columns != table.primary_key for key in table.foreign_keys)
+        if table.time:
+            continue
+        if chained := _versions(samples[name], table):
+            start, end = chained
+            table.kind, table.time = "versions", start
+            evidence[name] = f"{name} holds versions, from {start}: each one's {end} is the next one's {start}"
+        elif found := _row_time(samples[name], table, is_event):
+            table.time = found[0]
+            evidence[name] = f"{name}.{table.time} is the row's time: {found[1]}"
+    for link in links:
+        parent, child = samples[link.parent], samples[link.child]
+        if link.parent in evidence and (_follows_children(parent, child, link) or _is_birth(parent, child)):
+            schema.tables[link.parent].time = schema.tables[link.parent].kind = None
+            del evidence[link.parent]
+    return list(evidence.values())
+
+
+def in_order(dates: pd.DataFrame, columns: list[str]) -> list[str]:
+    """The columns, the one that tends to come first in a row leading."""
+
+    def lateness(name: str) -> int:
+        others = columns[:MAX_COMPARED]
+        return sum((dates[name] > dates[other]).sum() > (dates[name] < dates[other]).sum() for other in others)
+
+    return sorted(columns, key=lateness)
+
+
+def is_bulk_load(dates: pd.Series) -> bool:
+    """Most rows carry one and the same moment: it dates an import."""
+    return bool(dates.count() >= 20 and dates.dt.floor("min").value_counts().iloc[0] > 0.8 * len(dates))
+
+
+def disorder(sample: Sample, table: Table, column: str) -> float:
+    """How far a date is from rising with the rows' numbers: 0 if it does, and 1 if they are unrelated or missing."""
+    numbering, seconds = sample.numbering(table), sample.seconds[column]
+    if numbering is None or seconds.nunique() < 10:
+        return 1.0
+    return float(1 - seconds.corr(numbering, method="spearman"))
+
+
+def _row_time(sample: Sample, table: Table, is_event: bool) -> tuple[str, str] | None:
     """The table's time column and the reason. `is_event` says that it refers to tables and none refers to it."""
     dates = sample.dates
     filled = dates.notna().mean()
     usable = [name for name in dates if filled[name] >= 0.5 and not names.mentions(name, names.BORN)]
-    spread = [name for name in usable if not _is_bulk_load(dates[name])]
+    spread = [name for name in usable if not is_bulk_load(dates[name])]
+    spread = [name for name in spread if name not in _of_the_subject(sample, table, spread)]
     fixed = [name for name in spread if not names.mentions(name, names.LATEST)]
     starting = [name for name in fixed if not names.mentions(name, names.ENDED)]
-    past = [name for name in starting if dates[name].median().year < FAR_FUTURE]
-    starting = [name for name in past if not any((dates[other] - dates[name]).median() > LIFETIME for other in past)]
+    middles = {name: dates[name].median() for name in starting if dates[name].median().year < FAR_FUTURE}
+    starting = [name for name, middle in middles.items() if max(middles.values()) - middle <= LIFETIME]
     generic = names.DATE_WORDS.union(names.subject(sample.table))
     complete = [name for name in starting if filled[name] >= 0.9]
+    numbered = [name for name in complete if disorder(sample, table, name) < 0.2]
     choices = {
         "named as the moment of creation": [name for name in starting if names.mentions(name, names.CREATED)],
         "named as the date of the row itself": [name for name in starting if generic.issuperset(names.terms(name))],
+        "the earliest date that rises with the rows' numbers": numbered,
         "the earliest date that nearly every row has": complete,
         # Without any time, these events would be visible from the start.
         "the only kind of date that these events have": [
@@ -40,63 +96,74 @@ def row_time(sample: Sample, is_event: bool) -> tuple[str, str] | None:
     for reason, columns in choices.items():
         if columns:
             fullest = [name for name in columns if filled[name] >= filled[columns].max() - 0.05]
-            return min(fullest, key=lambda name: _lateness(dates, name, fullest)), reason
+            return in_order(dates, fullest)[0], reason
     return None
 
 
-def follows_children(parent: Sample, link: Relationship, schema: Schema) -> bool:
+def _histories(sample: Sample, table: Table, dates: list[str]) -> Iterator[pd.DataFrame]:
+    """For each column that may name a subject, the `dates` of all rows of some subjects, indexed by subject."""
+    if len(dates) < 2:
+        return
+    references = [link.columns for link in table.foreign_keys]
+    repeated = [[name] for name, values in sample.keylike.items() if not values.unique and len(values.distinct) > 20]
+    for key in [*references, *(key for key in repeated if key not in references)][:MAX_SUBJECTS]:
+        rows = sample.whole_groups(key, dates[:MAX_COMPARED])
+        rows = rows[rows.index.duplicated(keep=False)]
+        if rows.index.nunique() >= LEAST_GROUPS:
+            yield rows
+
+
+def _versions(sample: Sample, table: Table) -> tuple[str, str] | None:
+    """The start and the end of intervals that follow each other for one subject."""
+    for rows in _histories(sample, table, list(sample.dates)):
+        for start, end in permutations(rows, 2):
+            if not (rows[end] > rows[start]).mean() > 0.25:
+                continue
+            ordered = rows.sort_values(start)
+            following = ordered[start].groupby(level=0).shift(-1)
+            meets = (following - ordered[end]).abs() <= pd.Timedelta(days=1)
+            # Events that come daily and end within their day would meet too, but the last of them has an end.
+            last_is_open = ordered[end][following.isna()].isna().mean() > 0.2
+            if meets[following.notna()].mean() >= 0.8 and (last_is_open or (following == ordered[end]).mean() > 0.4):
+                return start, end
+    return None
+
+
+def _of_the_subject(sample: Sample, table: Table, dates: list[str]) -> set[str]:
+    """The dates that each row repeats from its subject, while another date moves on over months."""
+    copies = set()
+    for rows in _histories(sample, table, dates):
+        groups = rows.groupby(level=0)
+        spans = groups.max() - groups.min()
+        if (spans.median() > pd.Timedelta(days=20)).any():
+            copies |= {name for name in spans if (spans[name] == pd.Timedelta(0)).mean() >= 0.98}
+    return copies
+
+
+def _times(*samples: Sample) -> list[str | None]:
+    return [sample.engine.database.schema.tables[sample.table].time for sample in samples]
+
+
+def _is_birth(parent: Sample, child: Sample) -> bool:
+    """Whether what looked like the parent's time ends long before its children begin."""
+    own, theirs = _times(parent, child)
+    if not (own and theirs) or names.mentions(own, names.CREATED):
+        return False
+    return bool(child.dates[theirs].quantile(0.05) - parent.dates[own].quantile(0.95) > LIFETIME)
+
+
+def _follows_children(parent: Sample, child: Sample, link: Relationship) -> bool:
     """Whether what looked like the parent's time is really the date of its latest child, such as a last purchase."""
-    own, theirs = schema.tables[link.parent].time, schema.tables[link.child].time
+    own, theirs = _times(parent, child)
     if not (own and theirs) or names.mentions(own, names.CREATED):
         return False
     parent.engine.store("_rf_parents", parent.data.select(list({*link.key, own})))
-    child, key = f"c.{quote(theirs)}", ", ".join(f"p.{quote(column)}" for column in link.key)
+    time, key = f"c.{quote(theirs)}", ", ".join(f"p.{quote(column)}" for column in link.key)
     follows = parent.engine.value(f"""
         SELECT count(*) >= 20 AND avg(same::INT) >= 0.95 FROM (
-            SELECT min(p.{quote(own)}) IN (max({child}), date_trunc('day', max({child}))) AS same
-            FROM _rf_parents AS p JOIN raw.{quote(link.child)} AS c ON {equal("c", link.columns, "p", link.key)}
-            GROUP BY {key} HAVING date_diff('day', min({child}), max({child})) > 7
+            SELECT min(p.{quote(own)}) IN (max({time}), date_trunc('day', max({time}))) AS same
+            FROM _rf_parents AS p JOIN {child.source} AS c ON {equal("c", link.columns, "p", link.key)}
+            GROUP BY {key} HAVING date_diff('day', min({time}), max({time})) > 7
         )
     """)
     return bool(follows)
-
-
-def later_dates(sample: Sample, table: Table) -> list[str]:
-    """The dates that record what happened after the row was written, earliest first. Plans are known in advance."""
-    dates = sample.dates
-    keys = {*table.primary_key, *(column for key in table.foreign_keys for column in key.columns)}
-    later = [
-        name
-        for name in dates
-        if name not in (table.time, *keys)
-        and dates[name].notna().any()
-        and not names.mentions(name, names.BORN)
-        and (names.mentions(name, names.LATEST) or not names.mentions(name, names.PLANNED))
-        and (not table.time or (dates[name] > dates[table.time]).sum() > 0.01 * dates[name].count())
-    ]
-    return sorted(later, key=lambda name: _lateness(dates, name, later))
-
-
-def filled_with(sample: Sample, clocks: list[str], columns: list[str]) -> dict[str, str]:
-    """For each column that is empty until one of `clocks` is set, that clock; in doubt, the latest."""
-    found = {}
-    struck = {clock: sample.dates[clock].notna().to_numpy() for clock in clocks if sample.data[clock].null_count}
-    for column in columns:
-        if not (struck and 0 < sample.data[column].null_count < len(sample.data)):
-            continue
-        filled = sample.data[column].is_valid().to_numpy()
-        exact = [clock for clock, on in struck.items() if (filled == on).all()]
-        by_chance = {clock: filled[on].mean() * (~on).sum() for clock, on in struck.items()}
-        close = [c for c, on in struck.items() if by_chance[c] >= 8 and filled[~on].sum() <= 0.15 * by_chance[c]]
-        if exact or close:
-            found[column] = (exact or close)[-1]
-    return found
-
-
-def _lateness(dates: pd.DataFrame, name: str, others: list[str]) -> int:
-    return sum((dates[name] > dates[other]).sum() > (dates[name] < dates[other]).sum() for other in others)
-
-
-def _is_bulk_load(dates: pd.Series) -> bool:
-    """Most rows carry one and the same moment: it dates an import."""
-    return bool(len(dates) >= 20 and dates.dt.floor("min").value_counts().iloc[0] > 0.8 * len(dates))

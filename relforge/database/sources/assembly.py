@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from relforge.database.database import Database
+from relforge.database.derived import starts_with_time
 from relforge.database.schema import ROW_NUMBER, Schema, Table
 from relforge.database.schema_file import check_table, spell_keys
 from relforge.database.sources.conversion import Request, Want
@@ -100,7 +101,7 @@ class Assembly:
     def _retype(self, names: Mapping[str, str], wants: Mapping[Column, Want]) -> None:
         changes: dict[str, dict[str, Want]] = {}
         for (table, column), want in wants.items():
-            if self._loaded[table].types[column] != want.kind:
+            if self._loaded[table].types.get(column, want.kind) != want.kind:  # a derived column is not stored
                 changes.setdefault(table, {})[fold(column)] = want
         for table, changed in changes.items():
             self._requests[table] = replace(self._requests[table], wants={**self._requests[table].wants, **changed})
@@ -135,5 +136,7 @@ def _other_keys(schema: Schema, table: str) -> list[tuple[str, ...]]:
 
 
 def _clocks(table: Table) -> list[str]:
+    """The stored columns that have to hold times."""
     times = [column for column, kind in table.types.items() if kind == "time"]
-    return [clock for clock in (table.time, *table.known_at.values(), *times) if clock]
+    plain = [column for column in (*table.clocks, *times) if not find(column, table.derived)]
+    return plain + [table.stored(name)[0] for name, derived in table.derived.items() if starts_with_time(derived)]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from relforge.database.schema import Schema
 from relforge.database.sources.source import MAX_TABLES, Source, find, fold, require
-from relforge.database.visibility import time_sources
+from relforge.database.visibility import awaited
 from relforge.errors import InputError
 
 
@@ -57,7 +57,7 @@ def narrowed(schema: Schema, source: Source, asked: Sequence[str], origin: str) 
     chosen = [require(name, schema.tables, f"{origin} lists no table") for name in asked]
     available = [*source.tables, *source.views, *source.qualified.values()]
     for name in chosen:
-        parents = {link.parent for link in time_sources(schema, name)}
+        parents = {link.parent for link in awaited(schema, name)}
         chosen.extend(parent for parent in parents if parent not in chosen and find(parent, available))
     tables = {
         name: table.model_copy(update={"foreign_keys": [k for k in table.foreign_keys if k.references in chosen]})

@@ -125,6 +125,9 @@ POSTGRES = Dialect(
         "isodow": "DATE_PART('isodow', {0})",
         "dayofyear": "DATE_PART('doy', {0})",
         "part": "DATE_PART('{1}', {0})",
+        "from_microseconds": "(TIMESTAMP '1970-01-01' + {0} * INTERVAL '1 microsecond')",
+        "date_of": "MAKE_DATE(CAST({0} AS INT), CAST({1} AS INT), CAST({2} AS INT))",
+        "field": "SPLIT_PART({0}, {1}, {2})",
     },
     # Compiling so many expressions can take longer than running them.
     session=("SET LOCAL jit = off", "SET LOCAL standard_conforming_strings = on"),
@@ -167,6 +170,9 @@ MYSQL = Dialect(
         "isodow": "(WEEKDAY({0}) + 1)",
         "dayofyear": "DAYOFYEAR({0})",
         "part": "EXTRACT({1} FROM {0})",
+        "from_microseconds": "(CAST('1970-01-01' AS DATETIME(6)) + INTERVAL {0} MICROSECOND)",
+        "date_of": "(MAKEDATE({0}, 1) + INTERVAL ({1} - 1) MONTH + INTERVAL ({2} - 1) DAY)",
+        "field": "SUBSTRING_INDEX(SUBSTRING_INDEX(CONCAT({0}, {1}), {1}, {2}), {1}, -1)",
     },
     session=("SET sql_mode = ''",),
     prefix="/*M! SET STATEMENT join_cache_level = 4, join_buffer_size = 16777216, join_buffer_space_limit = 268435456, "
@@ -211,6 +217,9 @@ SPARK = Dialect(
         "isodow": "(WEEKDAY({0}) + 1)",
         "dayofyear": "DAYOFYEAR({0})",
         "part": "EXTRACT({1} FROM {0})",
+        "from_microseconds": f"({_SPARK_EPOCH} + {{0}} * INTERVAL 1 MICROSECOND)",
+        "date_of": "MAKE_DATE(CAST({0} AS INT), CAST({1} AS INT), CAST({2} AS INT))",
+        "field": "SPLIT_PART({0}, {1}, {2})",
     },
     joins_at_once=5,
 )

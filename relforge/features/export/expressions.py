@@ -197,6 +197,18 @@ def _epoch(w: Rewriter, node: exp.Func) -> str:
     return w.form("epoch", w.time(node.this))
 
 
+@rule(exp.UnixToTime)
+def _from_microseconds(w: Rewriter, node: exp.UnixToTime) -> str:
+    if not node.args.get("scale") or constant(node.args["scale"]) != exp.UnixToTime.MICROS.name:
+        raise Inexpressible("it makes a time from a number of other than microseconds")
+    return w.form("from_microseconds", w.number(node.this))
+
+
+@rule(exp.DateFromParts)
+def _date_of(w: Rewriter, node: exp.DateFromParts) -> str:
+    return w.form("date_of", *(w.number(node.args[part]) for part in ("year", "month", "day")))
+
+
 @rule(exp.DateDiff)
 def _date_diff(w: Rewriter, node: exp.DateDiff) -> str:
     """DuckDB counts the boundaries that lie between two times, where others count whole units."""
@@ -306,6 +318,14 @@ def _substring(w: Rewriter, node: exp.Func) -> str:
     if not all(number.isdecimal() and int(number) for number in numbers):
         raise Inexpressible("it cuts text at other than positive places")
     return f"SUBSTRING({w.text(node.this)}, {', '.join(numbers)})"
+
+
+@rule(exp.SplitPart)
+def _field(w: Rewriter, node: exp.SplitPart) -> str:
+    place, delimiter = constant(node.args["part_index"]), constant(node.args["delimiter"])
+    if not (place.isdecimal() and int(place) and len(delimiter) == 1):
+        raise Inexpressible("it splits text other than at one character, or counts the parts from the end")
+    return w.form("field", w.text(node.this), w.dialect.text(delimiter), place)
 
 
 @rule(exp.Replace)

@@ -118,7 +118,7 @@ class Lowering:
         return clocks
 
     def _own_clocks(self, table: str) -> list[str]:
-        declared, stored = self.timeline.schema.tables[table].time, self.timeline.engine.types[table]
+        declared, stored = self.timeline.schema.tables[table].time, self.timeline.types[table]
         return [declared] if declared else [name for name in self.timeline.columns(table) if name not in stored]
 
     def _in_buckets(self, bucket: str, count: int) -> str:

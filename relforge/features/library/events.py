@@ -104,11 +104,18 @@ def events_of(catalog: Catalog, path: Path) -> list[Events]:
     """The path's rows with what is known at once, then again for each clock at which more of them becomes known."""
     timeline, table = catalog.timeline, path.table
     clocks = [(alias, joined, timeline.clock(joined)) for alias, joined in path.joined if timeline.clock(joined)]
+    if _starts_with_own_items(catalog, path):
+        # They all came with the entity, so they have no history; only rows that lie beyond them can.
+        clocks = clocks[1:] if path.descents > 1 else []
     # Rows that are reached by going up say nothing about when: the time of the rows that lead to them counts.
     arrived = len(path.joined) - 1 - next((i for i, (_, down) in enumerate(reversed(path.steps)) if down), 0)
     leading = [entry for entry in clocks if entry[0] in dict(path.joined[: max(arrived, 0) + 1])] or clocks
     clock = f"{leading[-1][0]}.{name(leading[-1][2] or '')}" if leading else None
-    earlier = tuple(_earlier(catalog, *entry) for entry in clocks if path.many and timeline.own_keys(entry[1]))
+    earlier = tuple(
+        timeline.earlier(joined, f"{alias}.{name(time or '')}", "$as_of")
+        for alias, joined, time in clocks
+        if path.many and timeline.has_own_rows(joined)
+    )
     late = timeline.late(table)
     now = _measures(catalog, path, [column for column in timeline.columns(table) if column not in late], clock)
     found = [Events(catalog, path, path.label, clock, earlier, *now)]
@@ -133,14 +140,8 @@ def narrowed(events: Events, subjects: list[str]) -> Events:
     return replace(events, numbers=numbers, categories=categories, texts=texts, keys=keys)
 
 
-def _earlier(catalog: Catalog, alias: str, table: str, clock: str | None) -> str:
-    """Leave out the entity's own rows, in the words that the compiler recognises."""
-    column = f"{alias}.{name(clock or '')}"
-    return (
-        f"{column} <= $as_of - INTERVAL '1' DAY"
-        if catalog.timeline.is_bare(table, clock or "")
-        else f"{column} < $as_of"
-    )
+def _starts_with_own_items(catalog: Catalog, path: Path) -> bool:
+    return any(down and link in catalog.timeline.own_items(link.child) for link, down in path.steps[:1])
 
 
 def _measures(
@@ -163,7 +164,7 @@ def _measures(
     numbers += [Measure(f"length of {m.label}", f"length({m.sql})") for m in texts]
     if path.many:
         moments = [m for m in of("time") if m.sql != clock and not catalog.timeline.late(table).get(m.label)]
-        start = clock or "TIMESTAMP '1970-01-01'"
+        start = clock or ("$cutoff" if catalog.timed else "TIMESTAMP '1970-01-01'")
         numbers += [Measure(f"days until {m.label}", days_between(start, m.sql)) for m in moments]
     came_by = path.steps[-1][0] if path.steps and path.steps[-1][1] else None
     links = [link for link in catalog.timeline.relationships if link.child == table and link != came_by]

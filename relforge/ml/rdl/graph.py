@@ -76,6 +76,8 @@ class Graph:
         ]
         """The entity's foreign keys whose rows it sees from their own time."""
         self.sees_itself = tuple(timeline.entity_key) in timeline.own_keys(plan.entity)
+        self.own_items = [link for link in links if link in timeline.own_items(link.child)]
+        self.delayed = {table for table in plan.tables if timeline.is_delayed(table)}
         engine = timeline.engine
         try:
             for table in plan.tables:

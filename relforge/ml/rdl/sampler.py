@@ -148,6 +148,11 @@ class Sampler:
             parents = adjacency.parent[rows]
             seen = (adjacency.known[rows] <= as_of) & self._sees(edge.source, parents, seeds.node[views], as_of)
             return parents[seen], seen.nonzero()[0], seen.astype(np.int64)
+        if edge.link in self.graph.own_items:
+            # Items become visible with their parent, so the entity looks that far ahead for its own.
+            parents = self.graph.nodes[edge.target]
+            is_own = (rows == seeds.node[views]) & (parents.time[rows] == as_of)
+            as_of = np.where(is_own, parents.visible[rows], as_of)
         starts, degree = adjacency.span(rows, as_of)
         timed = self.plan.tables[edge.source].timed
         taken = np.minimum(degree, self.settings.recent if timed else self.settings.neighbours)
@@ -166,8 +171,9 @@ class Sampler:
             if link.parent == table:
                 adjacency = self.graph.adjacency[link]
                 own.append(np.where(adjacency.known[entities] <= as_of, adjacency.parent[entities], nodes.blank))
+        is_due = nodes.time[rows] == as_of if table in self.graph.delayed else nodes.time[rows] <= as_of
         for named in own:
-            seen |= (rows == named) & (nodes.time[rows] <= as_of)
+            seen |= (rows == named) & is_due
         return seen
 
     def _nodes(self, table: str, found: np.ndarray, within: list[int], seeds: Seeds) -> SampledNodes:

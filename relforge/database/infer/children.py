@@ -1,0 +1,74 @@
+"""How the rows of a table are spread over the rows that they refer to, in number and in time."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from relforge.database.schema import Relationship
+from relforge.database.sql import equal, quote
+from relforge.database.visibility import Timeline
+
+PARENTS = 5000
+DAY = 86400
+
+
+@dataclass(frozen=True)
+class Children:
+    """For a sample of parents: `born`, and their children's `rows`, `first`, `last` and `early`. Times are seconds."""
+
+    parents: pd.DataFrame
+
+    @property
+    def filled(self) -> pd.DataFrame:
+        return self.parents[self.parents["rows"] > 0]
+
+    @property
+    def coverage(self) -> float:
+        """The share of parents that have any."""
+        return len(self.filled) / max(1, len(self.parents))
+
+    @property
+    def are_many(self) -> bool:
+        return bool((self.parents["rows"] > 1).any())
+
+    @property
+    def early(self) -> float:
+        """The share that are dated before their parent."""
+        return float(self.parents["early"].sum() / max(1, self.parents["rows"].sum()))
+
+    @property
+    def keep_coming(self) -> bool:
+        """Whether they come to a parent for much of their table's history, as orders come to a customer."""
+        filled = self.filled.dropna()
+        if len(filled) < 5:
+            return False
+        history = filled["last"].max() - filled["first"].min()
+        repeated = (filled["last"] - filled["first"] > DAY).mean()
+        return bool(repeated >= 0.1 and (filled["last"] - filled["born"]).median() > 0.2 * history)
+
+    @property
+    def pile_up(self) -> bool:
+        """Whether old parents have more of them than new ones."""
+        dated = self.parents.dropna(subset="born")
+        if len(dated) < 100 or dated["rows"].nunique() < 2 or dated["born"].nunique() < 2:
+            return False
+        return bool(dated["rows"].rank().corr(dated["born"].rank()) < -0.3)
+
+
+def children(timeline: Timeline, link: Relationship) -> Children:
+    engine, tables = timeline.engine, timeline.schema.tables
+    born, time = (
+        f"epoch({alias}.{quote(clock)})" if (clock := tables[table].time) else "NULL::DOUBLE"
+        for alias, table in (("p", link.parent), ("c", link.child))
+    )
+    key = ", ".join(f"p.{quote(column)}" for column in link.key)
+    step = max(1, engine.value(f"SELECT count(*) FROM raw.{quote(link.parent)}") // PARENTS)
+    # A bare date could be any moment of its day, and clocks differ a little.
+    latest = f"{time} + CASE WHEN {time} % {DAY} = 0 THEN {DAY} ELSE 60 END"
+    found = engine.frame(
+        f"SELECT min({born}) AS born, count(c.{quote(link.columns[0])}) AS rows, min({time}) AS first, "
+        f"max({time}) AS last, count(CASE WHEN {latest} < {born} THEN 1 END) AS early "
+        f"FROM (FROM {timeline.rows(link.parent)} AS p WHERE hash({key}) % {step} = 0) AS p "
+        f"LEFT JOIN {timeline.rows(link.child)} AS c ON {equal('c', link.columns, 'p', link.key)} GROUP BY {key}"
+    )
+    return Children(found.astype(float))
