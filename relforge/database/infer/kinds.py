@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import cache, partial
 
 from relforge.database.infer import names
-from relforge.database.infer.children import DAY, Children, children
+from relforge.database.children import DAY, Children, children
 from relforge.database.infer.sample import Sample
 from relforge.database.infer.times import is_bulk_load
 from relforge.database.schema import Relationship, TableKind
@@ -131,8 +131,7 @@ def _is_deadline(found: Children, column: str) -> bool:
     """Whether even the newest parents have the date, days ahead of them, and all rows of one parent have the same."""
     filled = found.filled
     ahead = filled["first"] - filled["born"]
-    newest = found.parents.nlargest(max(5, len(found.parents) // 100), "born")
-    if names.is_past(column) or ahead.median() < DAY or (newest["rows"] > 0).mean() < 0.8:
+    if names.is_past(column) or ahead.median() < DAY or found.come_later:
         return False
     several = filled[filled["rows"] > 1]
     agree = len(several) >= 10 and (several["first"] == several["last"]).mean() >= NEARLY_ALL

@@ -18,18 +18,20 @@ def late_values(sample: Sample, clocks: list[str], columns: list[str], early_dat
     if not clocks:
         return found
     plain = [column for column in columns if sample.types[column] not in ("TIMESTAMP", "VARCHAR[]")]
+    moments = sample.seconds.head(COMPARED_ROWS)
     cells, dates = sample.data.select(plain).slice(0, COMPARED_ROWS).to_pandas(), sample.dates.head(COMPARED_ROWS)
     groups = groupings(cells)
     for position, clock in enumerate(clocks):
         starts = {name: dates[name] for name in [*early_dates[:MAX_STARTS], *clocks[:position][-MAX_STARTS:]]}
         written = [cells[c] for c, (at, _) in found.items() if at == clock and c in cells and _is_amount(cells[c])]
         drivers = [*delays(dates[clock], starts), *written[:MAX_DRIVERS]]
-        moment = sample.seconds[clock].head(COMPARED_ROWS)
         for column in (column for column in plain if column not in found):
             if _rests_until(cells[column], dates[clock].notna()):
                 found[column] = clock, "it has one value until that date is set"
-            elif any(follows(cells[column], driver, groups) for driver in drivers) or _spells(cells[column], moment):
+            elif any(follows(cells[column], driver, groups) for driver in drivers):
                 found[column] = clock, "it can be worked out from that date"
+            elif _spells(cells[column], moments[clock]) and not any(_spells(cells[column], moments[s]) for s in starts):
+                found[column] = clock, "it is that date in another form"
     return found
 
 

@@ -9,6 +9,7 @@ from relforge.database.sql import equal, quote
 from relforge.database.visibility import Timeline
 
 PARENTS = 5000
+LEAST_PARENTS = 100
 DAY = 86400
 
 
@@ -24,8 +25,15 @@ class Children:
 
     @property
     def coverage(self) -> float:
-        """The share of parents that have any."""
-        return len(self.filled) / max(1, len(self.parents))
+        """The share of parents that have any, since the first of them was kept."""
+        since = self.parents[~(self.parents["born"] < self.filled["born"].min())]
+        return len(self.filled) / max(1, len(since) if len(since) >= LEAST_PARENTS else len(self.parents))
+
+    @property
+    def come_later(self) -> bool:
+        """Whether the newest parents are still without them."""
+        newest = self.parents.nlargest(max(5, len(self.parents) // 200), "born").dropna(subset="born")
+        return bool((newest["rows"] > 0).mean() < 0.6 * self.coverage)
 
     @property
     def are_many(self) -> bool:
@@ -48,11 +56,10 @@ class Children:
 
     @property
     def pile_up(self) -> bool:
-        """Whether old parents have more of them than new ones."""
-        dated = self.parents.dropna(subset="born")
-        if len(dated) < 100 or dated["rows"].nunique() < 2 or dated["born"].nunique() < 2:
-            return False
-        return bool(dated["rows"].rank().corr(dated["born"].rank()) < -0.3)
+        """Whether old parents have far more of them than new ones."""
+        counts = self.filled.dropna(subset="born").sort_values("born")["rows"]
+        newest, older = counts.tail(len(counts) // 10), counts.head(len(counts) // 2)
+        return bool(len(counts) >= LEAST_PARENTS and newest.mean() < 0.5 * older.mean())
 
 
 def children(timeline: Timeline, link: Relationship) -> Children:
