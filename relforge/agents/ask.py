@@ -1,6 +1,7 @@
 """Turn a question in plain language into a task."""
 
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 
 from pydantic import BaseModel, Field
@@ -11,7 +12,7 @@ from relforge.database.profile import profile
 from relforge.database.visibility import Timeline, Visibility
 from relforge.errors import InputError
 from relforge.llm import Client
-from relforge.tasks.prepare import prepare
+from relforge.tasks.prepare import keyed, prepare
 from relforge.tasks.task import QUERY_GUIDE, Task
 from relforge.tools.description import CHARACTERS, describe_database
 from relforge.tools.sharing import Level, Sharing
@@ -44,7 +45,8 @@ def write_task(
         task = None
         try:
             task = Task.parse(query, description=question, **fields)
-            prepare(engine, task)
+            with closing(Engine(keyed(engine.database, task))) as own:
+                prepare(own, task)
             return task
         except InputError as error:
             attempts.append((query, sharing.task_error(str(error), has_read_data=task is not None)))

@@ -11,6 +11,7 @@ from relforge.database.engine import Engine
 from relforge.database.sql import literal
 from relforge.database.visibility import VISIBLE, Timeline
 from relforge.runs.run import Run
+from relforge.tasks.prepare import keyed
 from relforge.tasks.times import parse_moment
 
 AT = "A date or time. Leave it out for today, which is the end of the data if that stops earlier."
@@ -18,7 +19,7 @@ AT = "A date or time. Leave it out for today, which is the end of the data if th
 
 @contextmanager
 def timeline_of(run: Run, database: Database) -> Iterator[Timeline]:
-    with closing(Engine(database)) as engine:
+    with closing(Engine(keyed(database, run.manifest.task))) as engine:
         yield Timeline(engine, run.manifest.visibility)
 
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 from relforge.database.database import Database
 from relforge.database.schema import Schema
 from relforge.database.sql import literal, quote
+from relforge.database.value_tables import select_values, value_tables
 from relforge.errors import InputError
 
 MAX_SPILL = "50GB"
@@ -47,6 +48,10 @@ class Engine:
         self.execute(f"SET allowed_paths = [{', '.join(paths.values())}]; SET enable_external_access = false")
         for name, path in paths.items():
             self._attach(name, f"read_parquet({path}, hive_partitioning = false)")
+        for name, (table, column) in value_tables(database.schema).items():
+            if table in paths:
+                self.types[name] = {column: self.types[table][column]}
+                self.execute(f"CREATE VIEW raw.{quote(name)} AS {select_values(column, f'raw.{quote(table)}')}")
 
     @classmethod
     def empty(cls, schema: Schema, types: dict[str, dict[str, str]]) -> "Engine":

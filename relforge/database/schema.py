@@ -32,6 +32,8 @@ class Table(BaseModel):
     types: dict[str, SemanticType] = {}
     date_order: DateOrder | None = None
     decimal_mark: DecimalMark | None = None
+    values_of: str | None = None
+    """If set, no source holds this table: its rows are the distinct values of its key's column in that one."""
 
 
 @dataclass(frozen=True)

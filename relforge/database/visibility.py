@@ -29,6 +29,8 @@ class Visibility(BaseModel):
     target: str | None = None
     """The entity column that is predicted. Other rows' values are known after `horizon`; without one, never."""
     horizon: timedelta | None = None
+    signs: list[list[Relationship]] = []
+    """Chains of foreign keys down to dated rows. If there are any, an entity gets a row only once one is visible."""
 
 
 def find_bare_dates(engine: Engine) -> dict[str, list[str]]:

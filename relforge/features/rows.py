@@ -14,6 +14,7 @@ from relforge.database.sql import equal, literal, quote
 from relforge.database.visibility import NEVER, Timeline
 from relforge.features.rewrite import AS_OF, CONTEXT, CUTOFF, LABEL_TABLE, ROW, apply_visibility
 from relforge.tasks.examples import CUTOFF as CUTOFF_COLUMN
+from relforge.tasks.examples import GROUP
 
 SNAPSHOT = "_rf_snapshot"
 """An optional column of task rows: see the database as of this earlier moment."""
@@ -52,7 +53,8 @@ class Scratch:
 
 def store_labels(timeline: Timeline, labels: pd.DataFrame) -> None:
     """Offer training labels (key columns and `label`) to features. An entity sees only the other folds'."""
-    entity = labels.groupby(timeline.entity_key, sort=True).ngroup().to_numpy()
+    entity = labels.groupby(GROUP if GROUP in labels else timeline.entity_key, sort=True).ngroup().to_numpy()
+    labels = labels.drop(columns=GROUP, errors="ignore")
     folds = np.random.default_rng(0).permutation(entity.max() + 1) % LABEL_FOLDS
     timeline.engine.store(LABEL_TABLE, labels.assign(_rf_fold=folds[entity]))
 

@@ -68,6 +68,8 @@ class _Stored:
         self.tables: dict[str, str] = {}
         self.columns: dict[tuple[str, str], str] = {}
         for table, trained in self.types.items():
+            if run.manifest.database.tables[table].values_of:
+                continue
             relation, rows = database.relations[name := source_table(database, table)], database.read(name)
             self.tables[table] = ".".join(map(self.dialect.quote, filter(None, relation[:2])))
             assert isinstance(rows.data, pa.RecordBatchReader)

@@ -38,6 +38,11 @@ def needed_columns(
     parts += _read_by_graph(graph, manifest) if graph else ()
     for part in [*parts, *(_read_by_where(manifest) if with_where else ())]:
         _add(needed, part)
+    for chain in rule.signs if with_where else ():
+        for link in chain:
+            _add(needed, _ends(link))
+    if source := schema.tables[rule.entity].values_of:
+        _add(needed, {source: set(schema.tables[rule.entity].primary_key)})
     if rule.own_time:
         for link in schema.relationships:
             if link.child == rule.entity and link.parent in needed:

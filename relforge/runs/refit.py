@@ -12,6 +12,7 @@ from relforge.graph.state import Event, State
 from relforge.runs.finish import finish
 from relforge.runs.folder import check_free
 from relforge.runs.needs import SchemaFile, connect_needed, needed_columns, trained_types, with_reading_settings
+from relforge.runs.records import Manifest
 from relforge.runs.run import Run, load
 from relforge.runs.scorer import Scorer
 from relforge.runs.search import Search
@@ -44,7 +45,7 @@ def refit(
     run, folder = run if isinstance(run, Run) else load(run), Path(out).expanduser()
     manifest, queries = run.manifest, run.kept.queries
     check_free(folder, resume=False)
-    chosen = _undated(manifest.task) if task is None else task if isinstance(task, Task) else Task.load(task)
+    chosen = _undated(manifest) if task is None else task if isinstance(task, Task) else Task.load(task)
     needed = needed_columns(manifest, queries, with_where=False)
     stored = with_reading_settings(manifest.database, needed, schema)
     database = connect(source, stored, types=trained_types(manifest, needed))
@@ -61,9 +62,12 @@ def refit(
         return finish(search, settled=True)
 
 
-def _undated(task: Task) -> Task:
+def _undated(manifest: Manifest) -> Task:
     """Dates that suited the old data would keep the new rows out of training."""
+    task = manifest.task
     if str(task.labels) == IN_MEMORY:
         raise InputError("That run's labels were a DataFrame, which was not saved. Give a task with the new labels.")
     split = None if isinstance(task.split, SplitDates) else task.split
-    return task.model_copy(update={"cutoffs": [], "freeze": None, "split": split})
+    # The features suit only the kind of cutoff that they were found for.
+    kind = "own" if manifest.visibility.own_time else "regular"
+    return task.model_copy(update={"cutoffs": kind if task.is_forecast else [], "freeze": None, "split": split})

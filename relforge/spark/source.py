@@ -14,9 +14,10 @@ from relforge.database.schema_file import check_links
 from relforge.database.sources.assembly import Assembly
 from relforge.database.sources.selection import narrowed
 from relforge.database.sources.source import Rows, Source
+from relforge.database.value_tables import value_tables
 from relforge.errors import InputError, QueryError
 from relforge.features.export.dialects import SPARK
-from relforge.spark.loader import SparkLoader
+from relforge.spark.loader import SparkLoader, by_position
 from relforge.spark.session import SparkFailure, reported, spark_session
 
 if TYPE_CHECKING:
@@ -53,6 +54,10 @@ class Spark(Remote):
         with reported():
             built = Assembly(source, loader, types, origin, isinstance(schema, Schema)).build(declared, False)
         frames, kinds = ({name: found[key] for name, key in built.files.items()} for found in loader.results)
+        for name, (table, column) in value_tables(built.schema).items():
+            position = list(kinds[table]).index(column)
+            frames[name] = by_position(frames[table]).select(f"c{position}").dropna().distinct()
+            kinds[name] = {column: kinds[table][column]}
         return SparkDatabase(built.name, built.schema, {}, built.notices, frames=frames, types=kinds)
 
     def new_table(self, name: str) -> str:

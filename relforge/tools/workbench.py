@@ -27,7 +27,7 @@ from relforge.ml.study import COMPUTED_ROWS, FITTED_ROWS, Study
 from relforge.ml.training import quick_recipe
 from relforge.ml.validation import Evaluation, Validator
 from relforge.settings import Settings
-from relforge.tasks.examples import CUTOFF, Examples
+from relforge.tasks.examples import CUTOFF, GROUP, Examples
 
 Steps = Sequence[Sequence[Feature]]
 """The kept features, in the batches in which they were accepted."""
@@ -72,6 +72,7 @@ class Workbench:
             examples.horizon,
             examples.classes,
         )
+        self._groups = None if examples.groups is None else examples.rows.assign(**{GROUP: examples.groups})
         self.profiles = profile(timeline, self.as_of)
         events = max(table.rows for table in self.profiles.values())
         computed = _rows_at_once(settings, events / len(examples.rows))
@@ -128,6 +129,8 @@ class Workbench:
         """The labels that features may read: none in a task with time."""
         if self.timeline.visibility.timed:
             return None
+        if self._groups is not None:
+            rows = rows.merge(self._groups, how="left")
         return rows.assign(label=pd.Series(self.classes).to_numpy()[labels] if self.classes else labels)
 
     def compute(self, features: Sequence[Feature], deadline: float = np.inf) -> dict[str, Outcome]:

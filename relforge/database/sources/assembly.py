@@ -10,6 +10,7 @@ from relforge.database.sources.conversion import Request, Want
 from relforge.database.sources.loader import Loaded, Loader
 from relforge.database.sources.selection import source_table, within_limit
 from relforge.database.sources.source import Source, find, fold
+from relforge.database.value_tables import with_value_tables, without_value_tables
 from relforge.errors import InputError
 
 _SETTINGS = ("date_order", "decimal_mark")
@@ -41,6 +42,7 @@ class Assembly:
 
         MySQL and SQLite accept a reference to columns that are not unique. If `lenient`, it goes to `dropped`.
         """
+        declared, schema = schema, without_value_tables(schema)
         listed = within_limit(self._source, list(schema.tables))
         if self._stored and self._source.is_one_table and len(listed) == 1:
             names = {listed[0]: self._source.tables[0]}
@@ -73,6 +75,7 @@ class Assembly:
             tables[name] = table.model_copy(update=shown)
         files = {name: self._loaded[name].file.absolute() for name in tables}
         notices = [*self._source.notices, *(notice for name in tables for notice in self._loaded[name].notices)]
+        schema = with_value_tables(schema, declared)
         return Database(self._source.name, schema, files, tuple(notices), ordered=self._source.ordered)
 
     def _drop_references(self, schema: Schema, parent: str, key: tuple[str, ...]) -> None:

@@ -95,7 +95,9 @@ class Statements:
             spec = timeline.schema.tables[table]
             keys = [*spec.primary_key, *(column for link in spec.foreign_keys for column in link.columns)]
             types = timeline.engine.types[table]
-            sql = self._read(types, self._table(table), keys, {c: self._columns.get((table, c), c) for c in types})
+            held = spec.values_of or table
+            spelled = {c: self._columns.get((held, c), c) for c in types}
+            sql = self._read(types, self._table(held), keys, spelled, distinct=bool(spec.values_of))
             found[relation_name("raw", table)] = (f"{table}, in the types that it had in training", sql)
         for table, query in dated.items():
             said = (
