@@ -44,6 +44,8 @@ class Study:
         labels, is_val = examples.labels[source], examples.split[source] == "val"
         chosen = np.ones(len(rows), bool)
         entities = rows.groupby([c for c in rows if c not in (CUTOFF, SNAPSHOT)]).ngroup().to_numpy()
+        if examples.groups is not None:
+            entities = examples.groups[source]
         # An entity's rows stay together, so that a part of the rows reads only a part of the events.
         order = np.argsort(np.random.default_rng(seed).permutation(entities.max() + 1)[entities], kind="stable")
         if len(rows) > 1.2 * size:

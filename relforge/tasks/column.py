@@ -1,15 +1,18 @@
 """Labels that are already a column of the entity table, or an expression of such columns."""
 
+from relforge.database.schema import Schema
 from relforge.database.sql import equal, quote
-from relforge.database.visibility import TIME
+from relforge.database.visibility import NEVER
 from relforge.errors import InputError
 from relforge.tasks.evaluate import entities, entity_scope, fetch, passing
 from relforge.tasks.examples import CUTOFF
 from relforge.tasks.expressions import Column, is_condition
-from relforge.tasks.labelled import KNOWN, LABEL, SPLIT, Labelled
-from relforge.tasks.names import column_name
+from relforge.tasks.horizon import settle_by_delays
+from relforge.tasks.labelled import LABEL, SPLIT, Labelled
+from relforge.tasks.names import column_name, written
 from relforge.tasks.query import parse
 from relforge.tasks.record import Record
+from relforge.tasks.signs import Chain, find_signs
 from relforge.tasks.task import Task
 from relforge.tasks.times import parse_span, show
 from relforge.tasks.translate import NUMBER, TEXT, TRUTH, translate
@@ -27,8 +30,9 @@ def column_labels(record: Record, task: Task, hidden: set[tuple[str, str]]) -> L
     selected = {LABEL: f"CAST({label.sql} AS INTEGER)" if is_condition(target) else label.sql}
     if isinstance(task.split, str):
         selected[SPLIT] = scope.cell(0, column_name(task.split, entity, record.columns(entity)))
-    if timed and (clocks := [f"entity.{quote(table.known_at[c])}" for c in sources if c in table.known_at]):
-        selected[KNOWN] = f"greatest(entity.{TIME}, {', '.join(clocks)})"
+    late = record.late(entity)
+    clocks = sorted({late[column] for column in sources if column in late})
+    selected |= {clock: f"nullif(entity.{clock}, {NEVER})" for clock in clocks}
     rows = passing(record, entities(record), task.where, hidden | scope.used)
     query = (
         f"SELECT r.*, {', '.join(f'{sql} AS {name}' for name, sql in selected.items())} "
@@ -36,10 +40,10 @@ def column_labels(record: Record, task: Task, hidden: set[tuple[str, str]]) -> L
     )
     if most := record.engine.most_labels:
         query = f"FROM ({query}) ORDER BY {LABEL} IS NULL, hash({', '.join(map(quote, key))}) LIMIT {most}"
-    frame = fetch(record.engine, query)
+    frame = fetch(record.engine, query, task)
     first = sources[0]
     labelled = Labelled(
-        frame,
+        frame.drop(columns=clocks),
         record.visibility.model_copy(update={"target": first}),
         str(task.predict),
         parse_span(task.horizon) if task.horizon and timed else None,
@@ -52,14 +56,41 @@ def column_labels(record: Record, task: Task, hidden: set[tuple[str, str]]) -> L
         if declared == "categorical" or any(first in link.columns for link in table.foreign_keys):
             labelled.type = "multiclass"
         labelled.type = "regression" if declared == "numerical" else labelled.type
+    if clocks and not task.horizon and len(frame):
+        settle_by_delays(labelled, frame[clocks])
     labelled.drop(labelled.frame[LABEL].isna(), f"with no value for {task.predict}")
     if timed:
-        _drop_unsettled(record, labelled)
-        labelled.notices.append(
-            f"Each row of {entity} is predicted at its own time, from what was known then. "
-            "Set `static: true` to use the whole database instead."
+        if task.horizon:
+            _drop_unsettled(record, labelled)
+        labelled.notices.append(_own_time_notice(record.schema, entity))
+    elif not task.static and (signs := find_signs(record.schema, entity)):
+        raise InputError(
+            f"{entity} has no time but {signs[0][-1].child} has, so it is unclear when {task.predict} is predicted, "
+            f"and features could read {signs[0][-1].child} from after the outcome. To predict what happens next, "
+            f"ask for a forecast, such as `{_likely_forecast(record.schema, signs[0])}`. If the label does not "
+            "depend on time, set `static: true` in a task file, and every row sees the whole database."
         )
     return labelled
+
+
+def _own_time_notice(schema: Schema, entity: str) -> str:
+    clock = schema.tables[entity].time
+    moment = f"its own time ({clock})" if clock else "its own time"
+    notice = f"Each row of {entity} is predicted at {moment}, from what was known then."
+    if signs := [chain for chain in find_signs(schema, entity) if schema.tables[chain[-1].child].time]:
+        notice += (
+            f" None of its later {signs[0][-1].child} is used. To predict from those, ask for a forecast, "
+            f"such as `{_likely_forecast(schema, signs[0])}`."
+        )
+    return f"{notice} Set `static: true` to use the whole database instead."
+
+
+def _likely_forecast(schema: Schema, chain: Chain) -> str:
+    first = chain[0]
+    rows = f"{written(chain[-1].child)}.*"
+    if sum((link.child, link.parent) == (first.child, first.parent) for link in schema.relationships) > 1:
+        rows += f" VIA {written(first.child)}.{written(first.columns[0])}"
+    return f"COUNT({rows}, 0, 30, days) = 0 FOR EACH {written(first.parent)}"
 
 
 def _drop_unsettled(record: Record, labelled: Labelled) -> None:

@@ -7,17 +7,20 @@ import pandas as pd
 
 from relforge.database.engine import Engine
 from relforge.database.sql import equal, literal, quote
-from relforge.database.visibility import TIME, Timeline
+from relforge.database.visibility import TIME, VISIBLE, Timeline
 from relforge.errors import InputError
 from relforge.tasks.examples import CUTOFF
-from relforge.tasks.expressions import Aggregate, Column, Expression, Value, aggregates
+from relforge.tasks.expressions import Aggregate, Column, Expression, Value, aggregates, describe
 from relforge.tasks.names import column_name, find, table_name
 from relforge.tasks.paths import Route, find_route
 from relforge.tasks.query import parse
+from relforge.tasks.signs import FIRST_SEEN, first_seen
+from relforge.tasks.task import Task
 from relforge.tasks.translate import KINDS, NUMBER, TEXT, TRUTH, Typed, translate
 
 VALUE = "_rf_value"
 AT = f"r.{CUTOFF}"
+EXACT_NUMBER = "DECIMAL(38,9)"
 
 
 class Scope:
@@ -86,11 +89,14 @@ def timed_route(record: Timeline, aggregate: Aggregate) -> Route:
 
 def entities_at(record: Timeline, cutoffs: list[Any]) -> str:
     """A SELECT of key and cutoff for every entity that exists at each cutoff."""
-    entity = record.visibility.entity
+    entity, key = record.visibility.entity, record.entity_key
+    source, exists = f"{record.view(entity)} AS entity", record.row_test(entity, "entity", AT)
+    if record.visibility.signs:
+        source += f" JOIN ({first_seen(record)}) AS seen ON {equal('seen', key, 'entity', key)}"
+        exists += f" AND seen.{FIRST_SEEN} <= {AT}"
     return (
-        f"SELECT {key_list(record, 'entity')}, {AT} FROM {record.view(entity)} AS entity "
-        f"JOIN (VALUES {', '.join(f'({literal(cutoff)})' for cutoff in cutoffs)}) AS r({CUTOFF}) "
-        f"ON {record.row_test(entity, 'entity', AT)}"
+        f"SELECT {key_list(record, 'entity')}, {AT} FROM {source} "
+        f"JOIN (VALUES {', '.join(f'({literal(cutoff)})' for cutoff in cutoffs)}) AS r({CUTOFF}) ON {exists}"
     )
 
 
@@ -125,12 +131,22 @@ def key_list(record: Timeline, alias: str) -> str:
     return ", ".join(f"{alias}.{quote(column)}" for column in record.entity_key)
 
 
-def fetch(engine: Engine, sql: str) -> pd.DataFrame:
-    """Run SQL that was made from the user's query."""
+def fetch(engine: Engine, sql: str, task: Task | None = None) -> pd.DataFrame:
+    """Run SQL that was made from the user's query. Messages name the columns of `task`."""
     try:
         return engine.frame(sql)
     except duckdb.DataError as error:
+        if task and EXACT_NUMBER in str(error) and (summed := _summed(task)):
+            raise InputError(
+                f"{' or '.join(summed)} holds a number too large to add up (over 1e28). Correct that value, or leave "
+                f"it out inside the aggregate with WHERE ABS({summed[0]}) < 1e15."
+            ) from None
         raise InputError(f"The task's query failed: {str(error).splitlines()[0]} Check its arithmetic.") from None
+
+
+def _summed(task: Task) -> list[str]:
+    found = [aggregate for text in (task.predict, task.where) if text for aggregate in aggregates(parse(text))]
+    return sorted({describe(total.value) for total in found if total.value and total.function in ("SUM", "AVG")})
 
 
 def _evaluate(
@@ -162,10 +178,14 @@ def _totals(scope: Scope, aggregate: Aggregate, source: str) -> str:
         source += f" {join} {record.view(table)} AS {alias} ON {scope.join_condition(position)} AND {visible}"
     time = f"{scope.alias(route.events)}.{TIME}"
     tests = [f"{time} <= {aggregate.end.after(AT)}", *scope.filters(aggregate)]
-    tests += [f"{time} > {aggregate.start.after(AT)}"] if aggregate.start else []
+    if record.visibility.own_time and route.descends and aggregate.start and not aggregate.start.amount:
+        # A review with a bare date on its order's day reads as earlier than the order. It counts, as it was not seen.
+        tests += [f"{time} >= date_trunc('day', {AT})", f"{scope.alias(route.events)}.{VISIBLE} > {AT}"]
+    elif aggregate.start:
+        tests.append(f"{time} > {aggregate.start.after(AT)}")
     argument = scope.argument(aggregate)
     # Decimals add up the same in any order, and a charge with its refund comes to exactly 0.
-    total = f"sum(CAST({argument} AS DECIMAL(38, 9)))::DOUBLE"
+    total = f"sum(CAST({argument} AS {EXACT_NUMBER}))::DOUBLE"
     exact = {"SUM": total, "AVG": f"{total} / nullif(count({argument}), 0)"}
     value = exact.get(aggregate.function) or f"{aggregate.function.removesuffix('_DISTINCT')}({argument})"
     group = f"{key_list(record, 'r')}, {AT}"

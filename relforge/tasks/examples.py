@@ -11,6 +11,7 @@ from relforge.database.visibility import Visibility
 from relforge.tasks.task import Metric, Task, TaskType
 
 CUTOFF = "cutoff"
+GROUP = "_rf_group"
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Examples:
     """For a forecast, (description, feature SQL) of its own aggregates over past windows."""
     left_out: dict[str, str] = field(default_factory=dict)
     """Each `table.column` that is hidden because it seems to give the label away, with the reason."""
+    groups: np.ndarray | None = None
+    """A number for each row, shared by the rows of one subject and by copies. No fold may divide them."""
 
     @property
     def split_by_time(self) -> bool:

@@ -1,14 +1,14 @@
-"""Label a forecast, at the user's cutoffs or at cutoffs chosen from the data."""
+"""Label a forecast, at each row's own time, at the user's cutoffs or at cutoffs chosen from the data."""
 
 from datetime import datetime, timedelta
 from itertools import pairwise, takewhile
 
 import pandas as pd
 
-from relforge.database.sql import quote
+from relforge.database.sql import literal, quote
 from relforge.database.visibility import time_sources
 from relforge.errors import InputError
-from relforge.tasks.evaluate import VALUE, entities_at, fetch, outcomes, passing, timed_route
+from relforge.tasks.evaluate import VALUE, entities, entities_at, fetch, outcomes, passing, timed_route
 from relforge.tasks.examples import CUTOFF
 from relforge.tasks.expressions import aggregates, is_condition
 from relforge.tasks.labelled import LABEL, Labelled
@@ -29,13 +29,23 @@ MAX_PAIRS = 200_000_000
 
 def forecast_labels(record: Record, task: Task, hidden: set[tuple[str, str]], seed: int) -> Labelled:
     forecast = _Forecast(record, task, hidden, seed)
-    labelled = forecast.at_given_cutoffs() if task.cutoffs else forecast.at_chosen_cutoffs()
+    if record.visibility.own_time:
+        labelled = forecast.at_own_times()
+    elif task.cutoffs and isinstance(task.cutoffs, list):
+        labelled = forecast.at_given_cutoffs(task.cutoffs)
+    else:
+        labelled = forecast.at_chosen_cutoffs()
+    if signs := record.visibility.signs:
+        tables = " or ".join(dict.fromkeys(chain[-1].child for chain in signs))
+        labelled.notices.append(
+            f"{task.entity} has no time of its own, so each gets a row only once a row of {tables} has referred to it."
+        )
     if (empty := labelled.frame[LABEL].isna()).any():
         labelled.frame = labelled.frame[~empty]
         labelled.notices.append("Rows whose window gives no value have no label. To keep them, use COALESCE(..., 0).")
     for table in forecast.tables:
         if parents := sorted({link.parent for link in time_sources(record.schema, table)}):
-            if parents == [task.entity]:
+            if parents == [task.entity] or (record.visibility.own_time and task.entity in parents):
                 raise InputError(f"{table} has no time but that of {task.entity}. Set its `time` in schema.yaml.")
             labelled.notices.append(f"{table} has no time of its own, so windows date it by {' and '.join(parents)}.")
     period = forecast.period
@@ -63,8 +73,23 @@ class _Forecast:
         start = max(period.start for period in periods)
         self.period = Period(first_to_end.table, start, first_to_end.end, first_to_end.strays)
 
-    def at_given_cutoffs(self) -> Labelled:
-        given = sorted(set(self.task.cutoffs))
+    def at_own_times(self) -> Labelled:
+        """Each row whose whole window lies within the period that the aggregated tables cover."""
+        period, entity = self.period, self.task.entity
+        first = f"date_trunc('day', {literal(period.start)})"
+        covered = f"{CUTOFF} >= {first} AND {self.horizon.after(CUTOFF)} <= {literal(period.end)}"
+        labelled = self._labelled(self._outcomes(f"FROM ({entities(self.record)}) WHERE {covered}", sample=True))
+        labelled.notices.append(
+            f"Each row of {entity} is predicted at its own time, if that is from {show(period.start)} to "
+            f"{show(self._moved(period.end, -1))}, so that {period.table} covers its {self.horizon}. "
+            "To ask about all rows at regular dates, set `cutoffs: regular`."
+        )
+        if labelled.frame[LABEL].count() == MAX_ROWS:
+            labelled.notices.append(f"Took a random {MAX_ROWS:,} of the eligible rows.")
+        return labelled
+
+    def at_given_cutoffs(self, cutoffs: list[datetime]) -> Labelled:
+        given = sorted(set(cutoffs))
         if len(given) > MAX_CUTOFFS:
             raise InputError(f"`cutoffs` lists {len(given):,} times, and the limit is {MAX_CUTOFFS:,}. List fewer.")
         end, table = self.period.end, self.period.table
@@ -84,9 +109,9 @@ class _Forecast:
 
     def at_chosen_cutoffs(self) -> Labelled:
         """Recent cutoffs one horizon apart, reaching further back until there are enough rows to learn from."""
-        entities, *sizes = (self._size(table) for table in (self.record.visibility.entity, *self.tables))
-        wanted = min(max(MAX_ROWS // max(entities, 1), USUAL_CUTOFFS[0]), USUAL_CUTOFFS[1])
-        most = min(MAX_PAIRS // max(20 * entities, *sizes, 1), MAX_CUTOFFS)
+        subjects, *sizes = (self._size(table) for table in (self.record.visibility.entity, *self.tables))
+        wanted = min(max(MAX_ROWS // max(subjects, 1), USUAL_CUTOFFS[0]), USUAL_CUTOFFS[1])
+        most = min(MAX_PAIRS // max(20 * subjects, *sizes, 1), MAX_CUTOFFS)
         while True:
             cutoffs = self._cutoffs(wanted)
             frame = self._label(cutoffs, sample=True)
@@ -140,13 +165,16 @@ class _Forecast:
         return sorted(earlier + later)
 
     def _label(self, cutoffs: list[datetime], sample: bool) -> pd.DataFrame:
-        rows = passing(self.record, entities_at(self.record, cutoffs), self.task.where, self.hidden)
+        return self._outcomes(entities_at(self.record, cutoffs), sample)
+
+    def _outcomes(self, candidates: str, sample: bool) -> pd.DataFrame:
+        rows = passing(self.record, candidates, self.task.where, self.hidden)
         sql = outcomes(self.record, rows, self.target)
         if sample:
             key = ", ".join(map(quote, [*self.record.entity_key, CUTOFF]))
             shuffled = f"hash(hash({key}) // 2 + {self.seed % 2**32})"
             sql = f"FROM ({sql}) ORDER BY {VALUE} IS NULL, {shuffled}, {key} LIMIT {MAX_ROWS}"
-        frame = fetch(self.record.engine, sql).rename(columns={VALUE: LABEL})
+        frame = fetch(self.record.engine, sql, self.task).rename(columns={VALUE: LABEL})
         return frame.astype({LABEL: "Int64"}) if is_condition(self.target) else frame
 
     def _labelled(self, frame: pd.DataFrame) -> Labelled:

@@ -21,6 +21,8 @@ def history(record: Timeline, target: Expression, hidden: set[tuple[str, str]]) 
         length = Span(aggregate.end.amount - (aggregate.start.amount if aggregate.start else 0), aggregate.end.unit)
         if not 0 < length.longest.days * 6 + bool(length.longest.seconds) < MAX_YEARS * 365:
             continue
+        if record.visibility.own_time and timed_route(record, aggregate).descends:
+            continue  # at its own time, a row has no children yet
         for first, last in WINDOWS:
             start, end = length * first, length * last
             description = f"{describe_measure(aggregate)} {describe_window(start, end)}"

@@ -10,12 +10,11 @@ from relforge.tasks.times import Span
 
 LABEL = "_rf_label"
 SPLIT = "_rf_split"
-KNOWN = "_rf_known"
 
 
 @dataclass
 class Labelled:
-    """`frame` has the key, any `cutoff` and LABEL. The source may add SPLIT, and KNOWN: when each label is known."""
+    """`frame` has the key, any `cutoff` and LABEL. It may have SPLIT from the source, and GROUP."""
 
     frame: pd.DataFrame
     visibility: Visibility

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from relforge.database.schema import Schema
+from relforge.database.sql import quote
 from relforge.errors import InputError, suggest
 
 
@@ -30,17 +31,6 @@ def column_name(name: str, table: str, known: Iterable[str]) -> str:
     return found
 
 
-def entity_name(name: str, schema: Schema) -> str:
-    """The table of `customers`, or of `customers.customer_id` when that is its key."""
-    prefix, _, column = name.rpartition(".")
-    table = None if find(name, schema.tables) else find(prefix, schema.tables)
-    if table is None:
-        return table_name(name, schema)
-    if not find(column, schema.tables[table].primary_key):
-        raise InputError(f"{name} is not the primary key of {table}. Write FOR EACH and the table that it refers to.")
-    return table
-
-
 def listed_columns(setting: str, names: list[str], types: Mapping[str, Mapping[str, str]]) -> list[tuple[str, str]]:
     """The columns that a list of `table.column` and `table.*` names. Either name may itself hold dots."""
     known = {f"{table}.{column}": [(table, column)] for table in types for column in types[table]}
@@ -52,6 +42,11 @@ def listed_columns(setting: str, names: list[str], types: Mapping[str, Mapping[s
             raise InputError(f"`{setting}` names {name!r}, which is not a table.column here. {suggest(name, known)}")
         found += choices[match]
     return found
+
+
+def written(name: str) -> str:
+    """The name as a query has to spell it."""
+    return name if name.isidentifier() else quote(name)
 
 
 def _letters(name: str) -> str:

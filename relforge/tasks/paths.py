@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from relforge.database.schema import Relationship, Schema
-from relforge.database.sql import quote
 from relforge.errors import InputError
 from relforge.tasks.expressions import Aggregate, columns
-from relforge.tasks.names import find, table_name
+from relforge.tasks.names import find, table_name, written
 
 MAX_HOPS = 4
 
@@ -51,6 +50,11 @@ class Route:
     @property
     def tables(self) -> list[str]:
         return [self.entity, *(step.table for _, step in self.joins)]
+
+    @property
+    def descends(self) -> bool:
+        """Whether the counted rows are the entity's own children, or theirs."""
+        return all(step.down for _, step in self.joins[: self.events])
 
     def position(self, table: str) -> int:
         """A table that occurs twice means the occurrence furthest from the entity."""
@@ -141,4 +145,4 @@ def _via(path: Path, rivals: list[Path]) -> str:
     """The VIA clauses that tell a path from its rivals."""
     own = [step for step in path if sum(step in rival for rival in rivals) == 1]
     keys = ((step.link.child, step.link.columns[0]) for step in own[:1] or path)
-    return " ".join("VIA " + ".".join(name if name.isidentifier() else quote(name) for name in key) for key in keys)
+    return " ".join("VIA " + ".".join(map(written, key)) for key in keys)

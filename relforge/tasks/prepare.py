@@ -2,19 +2,21 @@
 
 from dataclasses import replace
 
-from relforge.database.connect import with_key
-from relforge.database.database import Database
 from relforge.database.engine import Engine
 from relforge.database.sql import quote
 from relforge.database.visibility import Visibility, find_bare_dates, time_sources
 from relforge.errors import InputError
 from relforge.tasks.column import column_labels
-from relforge.tasks.examples import CUTOFF, Examples
+from relforge.tasks.cutoffs import forecast_rule
+from relforge.tasks.entity import entity_name, keyed
+from relforge.tasks.examples import CUTOFF, GROUP, Examples
 from relforge.tasks.forecast import forecast_labels
 from relforge.tasks.given import given_labels
+from relforge.tasks.groups import add_groups
 from relforge.tasks.history import history
+from relforge.tasks.horizon import settle_by_overlap
 from relforge.tasks.labelled import SPLIT
-from relforge.tasks.names import entity_name, listed_columns
+from relforge.tasks.names import listed_columns
 from relforge.tasks.query import parse
 from relforge.tasks.record import Record
 from relforge.tasks.splits import add_split
@@ -22,10 +24,7 @@ from relforge.tasks.suspects import find_target_leaks
 from relforge.tasks.targets import encode, settle_type
 from relforge.tasks.task import METRICS, Task
 
-
-def keyed(database: Database, task: Task) -> Database:
-    """The database on which to prepare the task: an entity table without a key has its rows numbered."""
-    return with_key(database, entity_name(task.entity, database.schema))
+__all__ = ["keyed", "prepare"]
 
 
 def prepare(engine: Engine, task: Task, seed: int = 0) -> Examples:
@@ -42,6 +41,7 @@ def prepare(engine: Engine, task: Task, seed: int = 0) -> Examples:
     record = None
     if task.is_forecast:
         record = Record(engine, rule.model_copy(update={"timed": True}))
+        record = Record(engine, forecast_rule(record, task))
         labelled = forecast_labels(record, task, hidden, seed)
     elif task.predict:
         timed = not task.static and bool(schema.tables[entity].time or time_sources(schema, entity))
@@ -56,6 +56,10 @@ def prepare(engine: Engine, task: Task, seed: int = 0) -> Examples:
 
     labelled.frame = labelled.frame.sort_values([CUTOFF] * timed + key, ignore_index=True)
     kind = settle_type(labelled, task)
+    if timed and not labelled.horizon and SPLIT not in labelled.frame:
+        settle_by_overlap(labelled, key, kind != "regression")
+    # No test row has a subject that the model knows, so the subject's name could only mislead it.
+    hidden |= add_groups(engine, labelled, task, kind != "regression") - allowed
     add_split(labelled, task, kind != "regression", seed)
     labels, classes = encode(labelled, task, kind)
     horizon = labelled.horizon.longest if labelled.horizon else None
@@ -71,6 +75,7 @@ def prepare(engine: Engine, task: Task, seed: int = 0) -> Examples:
         horizon,
         labelled.visibility.model_copy(update={"horizon": horizon, "hidden": _by_table(hidden)}),
         (*labelled.notices, *(_undated_rows(engine) if timed else ())),
+        groups=labelled.frame[GROUP].to_numpy() if GROUP in labelled.frame else None,
     )
 
     leaks = {column: why for column, why in find_target_leaks(engine, examples).items() if column not in allowed}

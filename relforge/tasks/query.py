@@ -30,6 +30,8 @@ such columns, or a forecast built from aggregates:
 - FUNCTION: COUNT, SUM, AVG, MIN, MAX or COUNT_DISTINCT. VALUE: table.* (to count rows), table.column, or arithmetic.
 - The window is (cutoff + START, cutoff + END]. UNIT: minutes, hours, days, weeks, months or years.
 - TARGET looks ahead (0, 30, days). CONDITION says who gets a row, and looks back (-90, 0, days or -INF, 0, days).
+- FOR EACH table.column makes an entity of each value of that column, where no table lists them.
+- A forecast for events, such as orders, is asked at each row's own time.
 - The table may be several foreign keys away. VIA picks the foreign key or table when there are several paths.
 - With no rows, COUNT and SUM give 0; AVG, MIN and MAX give no label unless wrapped as COALESCE(..., 0).
 - Operators: + - * / = != < <= > >= AND OR NOT, IN (...), BETWEEN, IS [NOT] NULL, LIKE, CONTAINS, STARTS WITH,

@@ -8,10 +8,10 @@ import pandas as pd
 from relforge.database.schema import Schema
 from relforge.database.sql import literal
 from relforge.database.visibility import Timeline, time_sources
+from relforge.tasks.entity import entity_name
 from relforge.tasks.evaluate import entities, entities_at, fetch, passing
 from relforge.tasks.examples import CUTOFF
 from relforge.tasks.expressions import aggregates
-from relforge.tasks.names import entity_name
 from relforge.tasks.paths import find_route
 from relforge.tasks.query import parse
 from relforge.tasks.record import Record
@@ -34,7 +34,7 @@ def eligible_rows(timeline: Timeline, task: Task, at: str | datetime) -> pd.Data
     The cutoff is `at`, or in an own-time task each row's own time. A static task has no cutoff.
     """
     query, order = eligible_query(timeline, task, at)
-    return fetch(timeline.engine, query).sort_values(order, ignore_index=True)
+    return fetch(timeline.engine, query, task).sort_values(order, ignore_index=True)
 
 
 def eligible_query(timeline: Timeline, task: Task, at: str | datetime) -> tuple[str, list[str]]:

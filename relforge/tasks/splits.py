@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from relforge.errors import InputError
-from relforge.tasks.examples import CUTOFF
-from relforge.tasks.labelled import KNOWN, LABEL, SPLIT, Labelled
+from relforge.tasks.examples import CUTOFF, GROUP
+from relforge.tasks.labelled import LABEL, SPLIT, Labelled
 from relforge.tasks.task import SplitDates, Task
 from relforge.tasks.times import show
 
@@ -23,7 +23,7 @@ PURGED = ""
 
 
 def add_split(labelled: Labelled, task: Task, classes: bool, seed: int) -> None:
-    """Fill the SPLIT column. Splits made here drop each row whose label is not yet known when the next part begins."""
+    """Fill the SPLIT column. Splits made here drop each row whose horizon is not over when the next part begins."""
     random = np.random.default_rng(seed)
     if SPLIT in labelled.frame:
         _read_column(labelled)
@@ -70,10 +70,9 @@ def _make(
     labelled: Labelled, frame: pd.DataFrame, dates: SplitDates | None, classes: bool, random: np.random.Generator
 ) -> np.ndarray:
     if not labelled.visibility.timed:
-        return _stratified(frame[LABEL], classes, random)
+        return _at_random(frame, classes, random)
     cutoffs = frame[CUTOFF]
     known = cutoffs + labelled.horizon.offset if labelled.horizon else cutoffs
-    known = np.maximum(known, frame[KNOWN]) if KNOWN in frame else known
     if dates := dates or choose_dates(cutoffs, known):
         val = (cutoffs >= dates.val) & (known <= dates.test)
         parts = [cutoffs >= dates.test, val, (cutoffs < dates.val) & (known <= dates.val)]
@@ -81,7 +80,7 @@ def _make(
     first, last = cutoffs == cutoffs.min(), cutoffs == cutoffs.max()
     if first.all():
         labelled.notices.append("There is one cutoff, so the split is by entity. It cannot show drift over time.")
-        return _stratified(frame[LABEL], classes, random)
+        return _at_random(frame, classes, random)
     if not (first | last).all() or known[first].max() > cutoffs.max():
         raise InputError(
             f"There is not enough history: the cutoffs run from {show(cutoffs.min())} to {show(cutoffs.max())}, and "
@@ -92,6 +91,19 @@ def _make(
     split = np.full(len(frame), "test", object)
     split[first] = np.where(_stratified(frame[LABEL][first], classes, random) == "train", "train", "val")
     return split
+
+
+def _at_random(frame: pd.DataFrame, classes: bool, random: np.random.Generator) -> np.ndarray:
+    """A group goes to one part as a whole. It counts as its rarest class, or as its mean."""
+    if GROUP not in frame:
+        return _stratified(frame[LABEL], classes, random)
+    labels = frame[LABEL]
+    if classes:
+        rarity = {label: place for place, label in enumerate(labels.value_counts().index)}
+        strata = labels.map(rarity).groupby(frame[GROUP]).max()
+    else:
+        strata = labels.groupby(frame[GROUP]).mean()
+    return _stratified(strata, classes, random)[strata.index.get_indexer(frame[GROUP])]
 
 
 def _stratified(labels: pd.Series, classes: bool, random: np.random.Generator) -> np.ndarray:

@@ -14,6 +14,8 @@ MIN_ROWS = 20
 MIN_CLASS_ROWS = 5
 MAX_CLASSES = 200
 MAX_NUMBERED_CLASSES = 10
+MAX_AMOUNT = 1e30
+"""The learners hold labels in single precision."""
 YES = {"yes", "y", "true", "t", "positive", "pos", "+", "churn", "churned", "fraud", "default", "defaulted"}
 NO = re.compile(r"no|n|false|negative|neg|-|none|(no|not|non)[\W_].*")
 
@@ -30,12 +32,15 @@ def settle_type(labelled: Labelled, task: Task) -> TaskType:
         )
     distinct, numeric = labels.nunique(), pd.api.types.is_numeric_dtype(labels)
     if distinct == 1:
-        raise InputError(f"{labelled.origin} is {_counts(labels)}, so there is nothing to learn. Check the task.")
+        problem = f"{labelled.origin} is {_counts(labels)}, so there is nothing to learn."
+        raise InputError(" ".join([problem, *labelled.notices, "Check the task."]))
     if wanted is None:
         wanted = _guess(labelled, distinct, numeric)
     if wanted == "regression" and not numeric:
         word = labels[pd.to_numeric(labels, errors="coerce").isna()].iloc[0]
         raise InputError(f"Regression needs numbers, but {labelled.origin} holds {word!r}. Fix it or change `type`.")
+    if wanted == "regression" and (largest := labels.abs().max()) > MAX_AMOUNT:
+        raise InputError(f"{labelled.origin} reaches {largest:.3g}, which is too large to model. Correct that value.")
     if wanted == "binary" and distinct > 2:
         raise InputError(
             f"A binary task needs 2 classes, but {labelled.origin} is {_counts(labels)}. "

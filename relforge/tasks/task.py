@@ -71,9 +71,10 @@ class Task(BaseModel):
     sql: str | None = None
     static: bool = False
     where: str | None = None
-    cutoffs: list[Moment] = []
+    cutoffs: list[Moment] | Literal["own", "regular"] = []
     horizon: str | None = None
     split: str | SplitDates | None = None
+    group: str | Literal[False] | None = None
     source: str | None = None
 
     def __init__(self, /, **fields: Any) -> None:
@@ -108,7 +109,12 @@ class Task(BaseModel):
     def mentioned(self) -> list[str]:
         """Every name in the task that may be a table's."""
         text = " ".join(filter(None, (self.entity, self.predict, self.where, self.sql)))
-        return [self.entity, *re.findall(r"\w+", text), *re.findall(r'["`]([^"`]+)["`]', text)]
+        return [
+            self.entity,
+            self.entity.rpartition(".")[0],
+            *re.findall(r"\w+", text),
+            *re.findall(r'["`]([^"`]+)["`]', text),
+        ]
 
     @property
     def sentence(self) -> str:
@@ -125,6 +131,12 @@ class Task(BaseModel):
     @classmethod
     def _name_class(cls, value: object) -> object:
         return str(value) if isinstance(value, int | float) else value
+
+    @field_validator("cutoffs", mode="before")
+    @classmethod
+    def _read_kind_of_cutoffs(cls, value: object) -> object:
+        word = str(value[0]).strip().lower() if isinstance(value, list) and len(value) == 1 else None
+        return word if word in ("own", "regular") else value
 
     @field_validator("horizon", mode="before")
     @classmethod
@@ -196,6 +208,9 @@ def _unfold_query(fields: dict[str, Any]) -> dict[str, Any]:
         raise InputError(f"`entity` is {given!r}, but the query says FOR EACH {clauses.entity}. Keep one of them.")
     if fields.get("where") and clauses.where:
         raise InputError("Both `where` and the query's WHERE are given. Keep one, and join the conditions with AND.")
+    # `orders.customer_id` says more than `orders`.
+    if given and clauses.entity and len(clauses.entity) > len(str(given)):
+        given = clauses.entity
     if not (entity := given or _named_entity(query)):
         raise InputError("The query does not say what gets a prediction. End it with FOR EACH and a table's name.")
     return fields | {"predict": clauses.predict, "entity": entity, "where": fields.get("where") or clauses.where}
