@@ -62,7 +62,7 @@ def column_labels(record: Record, task: Task, hidden: set[tuple[str, str]]) -> L
     if timed:
         if task.horizon:
             _drop_unsettled(record, labelled)
-        labelled.notices.append(_own_time_notice(record.schema, entity))
+        labelled.notices.append(_own_time_notice(record.schema, entity, dated_outcome=bool(clocks)))
     elif not task.static and (signs := find_signs(record.schema, entity)):
         raise InputError(
             f"{entity} has no time but {signs[0][-1].child} has, so it is unclear when {task.predict} is predicted, "
@@ -73,13 +73,15 @@ def column_labels(record: Record, task: Task, hidden: set[tuple[str, str]]) -> L
     return labelled
 
 
-def _own_time_notice(schema: Schema, entity: str) -> str:
+def _own_time_notice(schema: Schema, entity: str, dated_outcome: bool) -> str:
+    """A label with no date, such as `churned`, may have been meant as a forecast."""
     clock = schema.tables[entity].time
     moment = f"its own time ({clock})" if clock else "its own time"
     notice = f"Each row of {entity} is predicted at {moment}, from what was known then."
-    if signs := [chain for chain in find_signs(schema, entity) if schema.tables[chain[-1].child].time]:
+    signs = [chain for chain in find_signs(schema, entity) if schema.tables[chain[-1].child].time]
+    if signs and not dated_outcome:
         notice += (
-            f" None of its later {signs[0][-1].child} is used. To predict from those, ask for a forecast, "
+            f" Its later rows of {signs[0][-1].child} are not used. To predict from those, ask for a forecast, "
             f"such as `{_likely_forecast(schema, signs[0])}`."
         )
     return f"{notice} Set `static: true` to use the whole database instead."

@@ -11,7 +11,7 @@ from relforge.database.engine import Engine
 from relforge.database.infer.names import is_id
 from relforge.database.sql import equal, quote
 from relforge.errors import InputError
-from relforge.tasks.copies import disagreement, find_copies, is_clearly_less
+from relforge.tasks.copies import comparable, disagreement, find_copies, is_clearly_less
 from relforge.tasks.examples import CUTOFF, GROUP
 from relforge.tasks.labelled import LABEL, SPLIT, Labelled
 from relforge.tasks.names import column_name
@@ -21,9 +21,10 @@ LEAST_SUBJECTS = 30
 MANY_SUBJECTS, FEW_ROWS = 100, 20
 LARGEST_GROUP = 0.1
 """As a share of the rows. A larger one is a category, or a placeholder such as `unknown`."""
+Columns = set[tuple[str, str]]
 
 
-def add_groups(engine: Engine, labelled: Labelled, task: Task, classes: bool) -> set[tuple[str, str]]:
+def add_groups(engine: Engine, labelled: Labelled, task: Task, classes: bool, hidden: Columns) -> Columns:
     """Fill the GROUP column if any rows belong together. Returns the columns that only name a row's subject."""
     frame = labelled.frame
     if labelled.visibility.timed and frame[CUTOFF].nunique() > 1:
@@ -35,8 +36,7 @@ def add_groups(engine: Engine, labelled: Labelled, task: Task, classes: bool) ->
     table = engine.database.schema.tables[task.entity]
     keys = {*table.primary_key, *(column for link in table.foreign_keys for column in link.columns)}
     cells = _cells(engine, labelled)
-    codes = pd.factorize(frame[LABEL])[0]
-    labels = codes if classes else frame[LABEL].rank(pct=True).to_numpy()
+    labels = comparable(frame[LABEL], classes)
     if task.group:
         stated = column_name(task.group, task.entity, engine.types[task.entity])
         if stated not in cells:
@@ -45,7 +45,7 @@ def add_groups(engine: Engine, labelled: Labelled, task: Task, classes: bool) ->
     else:
         subjects = dict(_subjects(cells, keys, engine.types[task.entity], labels, classes))
     measures = [column for column in engine.types[task.entity] if column in cells and _is_measure(cells[column])]
-    absent = {*table.primary_key, *table.ignore, *subjects}
+    absent = {*table.primary_key, *table.ignore, *subjects, *(name for owner, name in hidden if owner == task.entity)}
     copies = find_copies(cells[[column for column in measures if column not in absent]], labels, classes)
 
     kept, named = np.zeros((2, 0), int), set()
@@ -108,7 +108,7 @@ def _subjects(
         pairs = _pairs(values)
         # Larger groups, or fewer, could be towns or plans, unless they all but fix the label.
         share = 0.7 if counts[column] >= MANY_SUBJECTS and size <= FEW_ROWS else 0.2
-        if not pairs.size or not is_clearly_less(disagreement(*labels[pairs], classes), chance, share):
+        if not pairs.size or not is_clearly_less(disagreement(*labels[pairs], classes), chance, share, classes):
             continue
         if not is_key and types[column] == "BIGINT" and not is_id(column):
             # Unlike two ids, two ages that follow each other are alike.

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from relforge.errors import InputError
+from relforge.tasks.copies import comparable
 from relforge.tasks.examples import CUTOFF
 from relforge.tasks.labelled import LABEL, Labelled
 from relforge.tasks.times import SECONDS, Span, show
@@ -91,8 +92,7 @@ def settle_by_overlap(labelled: Labelled, key: list[str], classes: bool) -> None
 
 def _differences_by_gap(frame: pd.DataFrame, key: list[str], classes: bool) -> pd.Series:
     """How much two labels of one entity differ on average, by the time between their cutoffs."""
-    values = pd.factorize(frame[LABEL])[0] if classes else frame[LABEL].rank(pct=True)
-    rows = pd.DataFrame({"cutoff": frame[CUTOFF], "value": values})
+    rows = pd.DataFrame({"cutoff": frame[CUTOFF], "value": comparable(frame[LABEL], classes)})
     entities = rows.groupby([frame[column] for column in key])
     most = int(entities.size().max())
     if most < 2:
