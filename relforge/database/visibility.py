@@ -32,6 +32,10 @@ class Visibility(BaseModel):
     target: str | None = None
     """The entity column that is predicted. Other rows' values are known after `horizon`; without one, never."""
     horizon: timedelta | None = None
+    signs: list[list[Relationship]] = []
+    """Chains of foreign keys down to dated rows. If there are any, an entity gets a row only once one is visible."""
+    revealed_by: dict[str, list[Relationship]] = {}
+    """Undated tables whose rows are visible only once a dated row refers to them, by one of these foreign keys."""
     known_at: dict[str, dict[str, str | None]] = {}
     """Where this task departs from a table's `known_at`. None means known with the row."""
 
