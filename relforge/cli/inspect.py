@@ -33,7 +33,7 @@ def _inspect(args: Namespace) -> None:
     if args.write_schema and args.write_schema.exists():
         raise InputError(f"{args.write_schema} already exists. Give --write-schema a new name, or remove that file.")
     task = Task.load(args.task) if args.task else None
-    database = open_source(args, task.mentioned if task else ())
+    database = open_source(args, task)
     # Written first: when the task does not fit the inferred schema, this file is how the user corrects it.
     if args.write_schema:
         try:
@@ -53,7 +53,7 @@ def _show(found: "Inspection") -> None:
     for table in found.tables:
         heads = ("column", "type", "stored as", "missing", "distinct", "note")
         _table(f"Columns of {table.name}", heads, (_column_row(table, column) for column in table.columns))
-    _table("Tables", ("table", "rows", "primary key", "time", "from", "to"), map(_table_row, found.tables))
+    _table("Tables", ("table", "rows", "primary key", "kind", "visible", "from", "to"), map(_table_row, found.tables))
     heads = ("foreign key", "kind", "links", "orphans", "NULL", "before parent")
     _table("Relationships", heads, map(_link_row, found.relationships))
     _lines("Evidence", found.evidence)
@@ -76,9 +76,8 @@ def _column_row(table: "TableFacts", column: "ColumnFacts") -> Sequence[object]:
 
 
 def _table_row(table: "TableFacts") -> Sequence[object]:
-    time = table.time or (f"from {', '.join(table.inherits_from)}" if table.inherits_from else "none")
     ends = (moment.date() if moment else "" for moment in (table.first, table.last))
-    return table.name, table.rows, " + ".join(table.primary_key) or "none", time, *ends
+    return table.name, table.rows, " + ".join(table.primary_key) or "none", table.kind, table.account, *ends
 
 
 def _link_row(link: "LinkFacts") -> Sequence[object]:

@@ -98,7 +98,7 @@ def _run(args: Namespace) -> None:
         if args.predict is None
         else Task.parse(args.predict, on=args.source)
     )
-    database = open_source(args, task.mentioned if task else ())
+    database = open_source(args, task)
     with live_progress() as progress:
         finished = run(
             database,

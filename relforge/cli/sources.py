@@ -1,7 +1,7 @@
 """The SOURCE argument that most commands share."""
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +9,7 @@ from relforge.errors import InputError
 
 if TYPE_CHECKING:
     from relforge.database.database import Database
+    from relforge.tasks.task import Task
 
 
 def comma_list(text: str) -> list[str]:
@@ -72,7 +73,7 @@ def loading_bar() -> Iterator[Callable[[str, int, int | None], None]]:
         )
 
 
-def open_source(args: Namespace, mentioned: Sequence[str] = ()) -> "Database":
+def open_source(args: Namespace, task: "Task | None" = None) -> "Database":
     from relforge.database.connect import connect
 
     with loading_bar() as progress:
@@ -80,7 +81,7 @@ def open_source(args: Namespace, mentioned: Sequence[str] = ()) -> "Database":
             chosen_source(args),
             args.schema,
             tables=args.tables,
-            allow=args.allow,
+            allow=[*args.allow, *(task.allow if task else ())],
             progress=progress,
-            mentioned=mentioned,
+            mentioned=task.mentioned if task else (),
         )

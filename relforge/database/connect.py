@@ -37,7 +37,8 @@ def connect(
     `only_typed`, a database is asked for no other column. The views among the names `mentioned` are read too.
     """
     source = resolve_name(source)
-    if isinstance(source, Database) and schema is None and not (tables or allow or types):
+    is_open = isinstance(source, Database) and schema is None and not (tables or types)
+    if is_open and allowing(source.schema, allow) == source.schema:
         return source
     if isinstance(source, Remote):
         return source.connect(schema, tables, allow, types or {})

@@ -51,6 +51,11 @@ class Visibility(BaseModel):
         return schema.model_copy(update={"tables": tables})
 
 
+def length(period: Grain) -> timedelta:
+    """On average."""
+    return LENGTHS[period] if period in LENGTHS else MONTHS[period] * timedelta(days=30.4375)
+
+
 def period_end(start: str, period: Grain) -> str:
     """SQL for the end of the period that begins at the SQL expression `start`."""
     if period in LENGTHS:
@@ -127,7 +132,8 @@ class Timeline:
         return self._columns[table]
 
     def is_timed(self, table: str) -> bool:
-        return self.visibility.timed and bool(self.schema.tables[table].time or self._sources[table])
+        is_revealed = table in self.visibility.revealed_by
+        return self.visibility.timed and bool(self.schema.tables[table].time or self._sources[table] or is_revealed)
 
     def clock(self, table: str) -> str | None:
         """The column that a query can use as the row's time."""
@@ -136,6 +142,11 @@ class Timeline:
 
     def is_bare(self, table: str, column: str) -> bool:
         return column in self.visibility.bare_dates.get(table, ())
+
+    def window_time(self, table: str, alias: str) -> str:
+        """What places a row in a label's window. One that tells of a period counts at its end, when it is complete."""
+        grain = self.schema.tables[table].period
+        return period_end(f"{alias}.{TIME}", grain) if grain else f"{alias}.{TIME}"
 
     def late(self, table: str) -> dict[str, str]:
         """For each column that becomes known after its row, the view's column that says when."""
@@ -253,10 +264,19 @@ class Timeline:
             parent = self._dated(link.parent, (*path, table))
             source += f" LEFT JOIN ({parent}) AS {alias} ON {equal('t', link.columns, alias, link.key)}"
             limits.append(f"coalesce({alias}.{VISIBLE}, {self._without_parent(link)})")
+        if signs := self.visibility.revealed_by.get(table):
+            source += "".join(self._first_reference(link, f"r{i}", path) for i, link in enumerate(signs))
+            limits.append(f"least({', '.join(f'coalesce(r{i}.{VISIBLE}, {NEVER})' for i in range(len(signs)))})")
         time = f"t.{quote(spec.time)}" if spec.time else _latest([f"{alias}.{TIME}" for alias in parents])
         if spec.kind == "items" and not any(link.waits for link in parents.values()):
             limits.append(f"coalesce({time}, {NEVER})")
         return f"SELECT t.*, {time} AS {TIME}, {_latest(limits)} AS {VISIBLE} FROM {source}"
+
+    def _first_reference(self, link: Relationship, alias: str, path: tuple[str, ...]) -> str:
+        """A join to the first cutoff that sees a row which refers to `t`."""
+        columns, rows = ", ".join(f"c.{quote(c)}" for c in link.columns), self._dated(link.child, (*path, link.parent))
+        first = f"SELECT {columns}, min(c.{VISIBLE}) AS {VISIBLE} FROM ({rows}) AS c GROUP BY {columns}"
+        return f" LEFT JOIN ({first}) AS {alias} ON {equal(alias, link.columns, 't', link.key)}"
 
     def _without_parent(self, link: Relationship) -> str:
         """The first cutoff that a row's missing parent allows. One that is waited for may simply not exist yet."""
@@ -268,4 +288,6 @@ class Timeline:
 
 
 def _latest(moments: list[str]) -> str:
-    return f"greatest({', '.join(moments)})" if len(moments) > 1 else moments[0]
+    if len(moments) < 2:
+        return moments[0] if moments else "CAST(NULL AS TIMESTAMP)"
+    return f"greatest({', '.join(moments)})"

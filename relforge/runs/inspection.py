@@ -8,12 +8,13 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from relforge.database import characteristics as measures
+from relforge.database.account import BRING_IN, account
 from relforge.database.bare_dates import find_bare_dates
 from relforge.database.database import Database
 from relforge.database.engine import Engine
 from relforge.database.links import LinkFacts, link_facts
 from relforge.database.profile import TableProfile, profile
-from relforge.database.schema import SemanticType
+from relforge.database.schema import SemanticType, TableKind
 from relforge.database.visibility import TIME, Timeline, Visibility, time_sources
 from relforge.tasks.examples import Examples
 from relforge.tasks.neighbourhoods import GraphCharacteristics, describe_graph
@@ -37,7 +38,10 @@ class TableFacts(BaseModel):
     name: str
     rows: int
     primary_key: list[str]
-    dating: Literal["own", "inherited", "always visible"]
+    kind: TableKind | None
+    account: str
+    """From when a row is visible, in words."""
+    dating: Literal["own", "inherited", "always visible", "never visible"]
     time: str | None
     inherits_from: list[str]
     first: datetime | None
@@ -75,7 +79,8 @@ def inspect(database: Database, task: Task | None = None) -> Inspection:
         timeline = Timeline(engine, Visibility(entity="", timed=True, bare_dates=find_bare_dates(engine)))
         tables = [_table_facts(database, timeline, table) for table in profiles.values()]
         links = [link_facts(timeline, link) for link in whole.relationships]
-    notices = [*database.notices, *_time_notices(tables, links)]
+    waiting = {str(link) for link in whole.relationships if link.waits}
+    notices = [*database.notices, *_time_notices(tables, links, waiting)]
     of_task = of_graph = None
     if task:
         with closing(Engine(database)) as engine:
@@ -103,6 +108,11 @@ def inspect(database: Database, task: Task | None = None) -> Inspection:
 def _table_facts(database: Database, timeline: Timeline, table: TableProfile) -> TableFacts:
     spec = database.schema.tables[table.name]
     parents = list(dict.fromkeys(link.parent for link in time_sources(database.schema, table.name)))
+    dating: Literal["own", "inherited", "always visible", "never visible"] = "always visible"
+    if spec.kind == "unknown" and not spec.time:
+        dating = "never visible"
+    elif spec.time or parents:
+        dating = "own" if spec.time else "inherited"
     first = last = None
     if timeline.is_timed(table.name):
         first, last = timeline.engine.rows(f"SELECT min({TIME}), max({TIME}) FROM {timeline.view(table.name)}")[0]
@@ -110,7 +120,9 @@ def _table_facts(database: Database, timeline: Timeline, table: TableProfile) ->
         name=table.name,
         rows=table.rows,
         primary_key=spec.primary_key,
-        dating="own" if spec.time else "inherited" if parents else "always visible",
+        kind=spec.kind,
+        account=account(database.schema, table.name),
+        dating=dating,
         time=spec.time,
         inherits_from=parents,
         first=first,
@@ -131,17 +143,19 @@ def _table_facts(database: Database, timeline: Timeline, table: TableProfile) ->
     )
 
 
-def _time_notices(tables: list[TableFacts], links: list[LinkFacts]) -> list[str]:
+def _time_notices(tables: list[TableFacts], links: list[LinkFacts], waiting: set[str]) -> list[str]:
     notices = [f"Rows of {t.name} with no {t.time}, which no cutoff sees: {t.undated:,}." for t in tables if t.undated]
     notices += [
         f"{link.name}: {link.before_parent:.1%} of the rows are dated before their parent. Check both time columns."
         for link in links
-        if (link.before_parent or 0) >= MANY_EARLY
+        if (link.before_parent or 0) >= MANY_EARLY and link.name not in waiting
     ]
     if inherited := [t.name for t in tables if t.dating == "inherited"]:
         notices.append(f"Dated only by the rows they refer to, so they may be newer: {', '.join(inherited)}.")
     if any(t.time for t in tables) and (timeless := [t.name for t in tables if t.dating == "always visible"]):
         notices.append(f"Without any time, so visible at every cutoff: {', '.join(timeless)}.")
+    if any(t.time for t in tables) and (unknown := [t.name for t in tables if t.dating == "never visible"]):
+        notices.append(f"Left out of every task with time: {', '.join(unknown)}. To bring one in: {BRING_IN}")
     return notices
 
 

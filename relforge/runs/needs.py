@@ -54,8 +54,8 @@ def needed_columns(
         table = schema.tables[name]
         needed[name] |= set(table.primary_key)
         if rule.timed:
-            for link in awaited(schema, name):
-                tables += [link.parent] * (link.parent not in tables)
+            for link in [*awaited(schema, name), *rule.revealed_by.get(name, ())]:
+                tables += [end for end in (link.parent, link.child) if end not in tables]
                 _add(needed, _ends(link))
             needed[name] |= {table.known_at[c] for c in needed[name] & set(table.known_at)}
             needed[name] |= {clock for clock in (table.time, table.recorded) if clock}

@@ -53,8 +53,9 @@ def run(
         task = Task.load(task) if is_file else Task.parse(str(task), on=database)
     folder = Path(out).expanduser() if out else Path(tempfile.mkdtemp(prefix="relforge-run-"))
     check_free(folder, resume)
-    database = connect(database, mentioned=task.mentioned if task else ())
-    fields: dict[str, Any] = {"allow": [*(task.allow if task else ()), *allow]} | ({"split": split} if split else {})
+    allowed = [*(task.allow if task else ()), *allow]
+    database = connect(database, allow=allowed, mentioned=task.mentioned if task else ())
+    fields: dict[str, Any] = {"allow": allowed} | ({"split": split} if split else {})
     exchanges: list[Exchange] = []
     if task:
         task = Task(**dict(task) | fields)

@@ -18,7 +18,7 @@ from relforge.tasks.times import parse_span, show
 from relforge.tasks.translate import NUMBER, TEXT, TRUTH, translate
 
 
-def column_labels(record: Record, task: Task, hidden: set[tuple[str, str]]) -> Labelled:
+def column_labels(record: Record, task: Task, hidden: set[tuple[str, str]], allowed: set[tuple[str, str]]) -> Labelled:
     entity, key, timed = task.entity, record.entity_key, record.visibility.timed
     table, target, scope = record.schema.tables[entity], parse(str(task.predict)), entity_scope(record)
     label = translate(target, scope.resolve)
@@ -41,13 +41,13 @@ def column_labels(record: Record, task: Task, hidden: set[tuple[str, str]]) -> L
     if most := record.engine.most_labels:
         query = f"FROM ({query}) ORDER BY {LABEL} IS NULL, hash({', '.join(map(quote, key))}) LIMIT {most}"
     frame = fetch(record.engine, query, task)
-    first = sources[0]
+    first, hidden_sources = sources[0], _outcome_sources(record, sources, allowed)
     labelled = Labelled(
         frame.drop(columns=clocks),
-        record.visibility.model_copy(update={"target": first}),
+        record.visibility.model_copy(update={"target": next(iter(hidden_sources), None)}),
         str(task.predict),
         parse_span(task.horizon) if task.horizon and timed else None,
-        hidden=scope.used - {(entity, first)},
+        hidden=scope.used - {(entity, c) for c in sources} | {(entity, column) for column in hidden_sources[1:]},
     )
     if frame[LABEL].count() == most:
         labelled.notices.append(f"Took a random {most:,} of the labelled rows. Give `labels` to choose them yourself.")
@@ -71,6 +71,18 @@ def column_labels(record: Record, task: Task, hidden: set[tuple[str, str]]) -> L
             "depend on time, set `static: true` in a task file, and every row sees the whole database."
         )
     return labelled
+
+
+def _outcome_sources(record: Record, sources: list[str], allowed: set[tuple[str, str]]) -> list[str]:
+    """The target's columns that features must not read.
+
+    Beside one that becomes known later, the others were agreed in advance, like a due date. A later date hides itself.
+    """
+    entity = record.visibility.entity
+    late = [column for column in sources if column in record.late(entity)]
+    if late:
+        return [column for column in late if column not in record.schema.tables[entity].clocks]
+    return [column for column in sources if (entity, column) not in allowed] or sources
 
 
 def _own_time_notice(schema: Schema, entity: str, dated_outcome: bool) -> str:

@@ -59,7 +59,7 @@ def _with_values(database: Database, source: str, typed: str) -> Database:
     schema = database.schema.model_copy(deep=True)
     for table, name in referring.items():
         schema.tables[table].foreign_keys.append(ForeignKey(columns=[name], references=entity))
-    schema.tables[entity] = Table(primary_key=[column], values_of=source)
+    schema.tables[entity] = Table(primary_key=[column], kind="attributes", values_of=source)
     notice = f"Each value of {entity} is one entity."
     if others := [f"{table}.{name}" for table, name in referring.items() if table != source]:
         notice += f" The same values are in {', '.join(others)}, which links those rows to it."

@@ -1,5 +1,6 @@
 """SQL that works out a target or a condition for given entities and cutoffs."""
 
+from dataclasses import replace
 from typing import Any
 
 import duckdb
@@ -16,6 +17,7 @@ from relforge.tasks.paths import Route, find_route
 from relforge.tasks.query import parse
 from relforge.tasks.signs import FIRST_SEEN, first_seen
 from relforge.tasks.task import Task
+from relforge.tasks.times import MONTHS, Span
 from relforge.tasks.translate import KINDS, NUMBER, TEXT, TRUTH, Typed, translate
 
 VALUE = "_rf_value"
@@ -85,6 +87,25 @@ def timed_route(record: Timeline, aggregate: Aggregate) -> Route:
     if not record.is_timed(table := route.tables[route.events]):
         raise InputError(f"{table} has no time, so its rows fall in no window. Set its `time` in schema.yaml.")
     return route
+
+
+def in_periods(record: Timeline, aggregate: Aggregate) -> Aggregate:
+    """The aggregate with a window that suits its table's dates: 30 days of monthly totals are one month."""
+    route = timed_route(record, aggregate)
+    table = route.tables[route.events]
+    spec = record.schema.tables[table]
+    grain = spec.period or ("day" if record.is_bare(table, spec.time or "") else None)
+    if grain is None:
+        return aggregate
+    start, end = aggregate.start, aggregate.end
+    if start and (end.longest - start.longest) < 0.9 * Span(1, grain).longest and end.amount > 0:
+        raise InputError(
+            f"{table}.{spec.time} names only the {grain} of each row, which cannot fill a shorter window. "
+            f"Use whole {grain}s, or give the table a more exact `time` in schema.yaml."
+        )
+    if not Span(1, grain).months or end.unit in MONTHS:
+        return aggregate
+    return replace(aggregate, start=start and start.in_months(), end=end.in_months())
 
 
 def entities_at(record: Timeline, cutoffs: list[Any]) -> str:
@@ -157,7 +178,7 @@ def _evaluate(
     outer, joins, values = entity_scope(record, as_of), "", {}
     for number, aggregate in enumerate(aggregates(expression)):
         scope, alias = Scope(record, timed_route(record, aggregate), as_of), f"a{number}"
-        totals = _totals(scope, aggregate, source)
+        totals = _totals(scope, in_periods(record, aggregate), source)
         joins += f" LEFT JOIN ({totals}) AS {alias} ON {equal('r', [*key, CUTOFF], alias, [*key, CUTOFF])}"
         zero = aggregate.function in ("COUNT", "COUNT_DISTINCT", "SUM")
         values[aggregate] = Typed(f"coalesce({alias}.{VALUE}, 0)" if zero else f"{alias}.{VALUE}", NUMBER)
@@ -176,7 +197,7 @@ def _totals(scope: Scope, aggregate: Aggregate, source: str) -> str:
         # A row still counts when a parent that the filter looks up is missing.
         join = "JOIN" if position <= route.subject else "LEFT JOIN"
         source += f" {join} {record.view(table)} AS {alias} ON {scope.join_condition(position)} AND {visible}"
-    time = f"{scope.alias(route.events)}.{TIME}"
+    time = record.window_time(route.tables[route.events], scope.alias(route.events))
     tests = [f"{time} <= {aggregate.end.after(AT)}", *scope.filters(aggregate)]
     if record.visibility.own_time and route.descends and aggregate.start and not aggregate.start.amount:
         # A review with a bare date on its order's day reads as earlier than the order. It counts, as it was not seen.

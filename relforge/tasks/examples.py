@@ -38,6 +38,8 @@ class Examples:
     """Each `table.column` that is hidden because it seems to give the label away, with the reason."""
     groups: np.ndarray | None = None
     """A number for each row, shared by the rows of one subject and by copies. No fold may divide them."""
+    doubts: dict[str, str] = field(default_factory=dict)
+    """Each `table.column` or `table.*` that is used although its time is in doubt, with a clause that says why."""
 
     @property
     def split_by_time(self) -> bool:

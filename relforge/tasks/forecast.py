@@ -8,7 +8,7 @@ import pandas as pd
 from relforge.database.sql import literal, quote
 from relforge.database.visibility import time_sources
 from relforge.errors import InputError
-from relforge.tasks.evaluate import VALUE, entities, entities_at, fetch, outcomes, passing, timed_route
+from relforge.tasks.evaluate import VALUE, entities, entities_at, fetch, in_periods, outcomes, passing, timed_route
 from relforge.tasks.examples import CUTOFF
 from relforge.tasks.expressions import aggregates, is_condition
 from relforge.tasks.labelled import LABEL, Labelled
@@ -61,7 +61,7 @@ class _Forecast:
     def __init__(self, record: Record, task: Task, hidden: set[tuple[str, str]], seed: int) -> None:
         self.record, self.task, self.hidden, self.seed = record, task, hidden, seed
         self.target = parse(str(task.predict))
-        ahead = [aggregate for aggregate in aggregates(self.target) if aggregate.end.amount > 0]
+        ahead = [in_periods(record, aggregate) for aggregate in aggregates(self.target) if aggregate.end.amount > 0]
         spans = [aggregate.end for aggregate in ahead] + ([parse_span(task.horizon)] if task.horizon else [])
         self.horizon = max(spans, key=lambda span: span.longest)
         if self.horizon.longest < timedelta(seconds=1):
@@ -139,7 +139,11 @@ class _Forecast:
 
     def _cutoffs(self, wanted: int) -> list[datetime]:
         period, given = self.period, self.task.split
-        end = self._rounded(period.end - timedelta(microseconds=1))
+        # Totals are complete at their end. Events at that very moment may still be missing.
+        grain = self.record.schema.tables[period.table].period
+        end = period.end if grain else self._rounded(period.end - timedelta(microseconds=1))
+        if grain and self.horizon.months:
+            end = self._rounded(end)
         end = end.replace(day=1) if self.horizon.months else end
         later = []
         if isinstance(given, SplitDates):

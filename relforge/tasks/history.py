@@ -4,7 +4,7 @@ import re
 
 from relforge.database.sql import quote
 from relforge.database.visibility import Timeline
-from relforge.tasks.evaluate import Scope, timed_route
+from relforge.tasks.evaluate import Scope, in_periods, timed_route
 from relforge.tasks.expressions import Aggregate, Expression, aggregates, columns, describe_measure, describe_window
 from relforge.tasks.times import MAX_YEARS, Span
 
@@ -17,7 +17,7 @@ def history(record: Timeline, target: Expression, hidden: set[tuple[str, str]]) 
     absent = hidden | {(name, column) for name, table in record.schema.tables.items() for column in table.ignore}
     pairs: dict[str, str] = {}
     names: set[str] = set()
-    for aggregate in aggregates(target):
+    for aggregate in (in_periods(record, asked) for asked in aggregates(target)):
         length = Span(aggregate.end.amount - (aggregate.start.amount if aggregate.start else 0), aggregate.end.unit)
         if not 0 < length.longest.days * 6 + bool(length.longest.seconds) < MAX_YEARS * 365:
             continue
@@ -42,8 +42,11 @@ def _select(scope: Scope, aggregate: Aggregate, start: Span, end: Span, name: st
         join = "JOIN" if position <= route.subject else "LEFT JOIN"
         source += f" {join} {quote(table)} AS {scope.alias(position)} ON {scope.join_condition(position)}"
     time = scope.cell(route.events, str(scope.record.clock(route.tables[route.events])))
-    tests.append(f"{time} > {start.after('$as_of')}")
-    tests += [f"{time} <= {end.after('$as_of')}"] if end.amount else []
+    # A period counts at its end, and is dated by its start.
+    grain = scope.record.schema.tables[route.tables[route.events]].period
+    as_of = Span(-1, grain).after("$as_of") if grain else "$as_of"
+    tests.append(f"{time} > {start.after(as_of)}")
+    tests += [f"{time} <= {end.after(as_of)}"] if end.amount else []
     value = f"{aggregate.function.removesuffix('_DISTINCT').lower()}({scope.argument(aggregate)})"
     return f"SELECT {value} AS {quote(name)} FROM {source} WHERE {' AND '.join(tests)}"
 

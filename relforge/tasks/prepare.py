@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from relforge.database.bare_dates import find_bare_dates
+from relforge.database.derived import derived_types
 from relforge.database.engine import Engine
 from relforge.database.sql import quote
 from relforge.database.visibility import Visibility, time_sources
@@ -20,8 +21,8 @@ from relforge.tasks.labelled import SPLIT
 from relforge.tasks.names import listed_columns
 from relforge.tasks.query import parse
 from relforge.tasks.record import Record
+from relforge.tasks.safeguards import by_table, safeguarded
 from relforge.tasks.splits import add_split
-from relforge.tasks.suspects import find_target_leaks
 from relforge.tasks.targets import encode, settle_type
 from relforge.tasks.task import METRICS, Task
 
@@ -33,8 +34,9 @@ def prepare(engine: Engine, task: Task, seed: int = 0) -> Examples:
     schema = engine.database.schema
     entity = entity_name(task.entity, schema)
     task, key = task.model_copy(update={"entity": entity}), _entity_key(engine, entity)
-    hidden = set(listed_columns("hide", task.hide, engine.types))
-    allowed = set(listed_columns("allow", task.allow, engine.types))
+    types = derived_types(schema, engine.types)
+    hidden = set(listed_columns("hide", task.hide, types))
+    allowed = set(listed_columns("allow", task.allow, types))
     if named := [column for column in key if (entity, column) in hidden]:
         raise InputError(f"`hide` names the entity's key {entity}.{named[0]}. Remove it: a key is never a feature.")
 
@@ -47,7 +49,7 @@ def prepare(engine: Engine, task: Task, seed: int = 0) -> Examples:
     elif task.predict:
         timed = not task.static and bool(schema.tables[entity].time or time_sources(schema, entity))
         labelled = column_labels(
-            Record(engine, rule.model_copy(update={"timed": timed, "own_time": timed})), task, hidden
+            Record(engine, rule.model_copy(update={"timed": timed, "own_time": timed})), task, hidden, allowed
         )
     else:
         labelled = given_labels(engine, task, rule)
@@ -76,22 +78,16 @@ def prepare(engine: Engine, task: Task, seed: int = 0) -> Examples:
         labelled.frame[SPLIT].to_numpy(str),
         classes,
         horizon,
-        labelled.visibility.model_copy(update={"horizon": horizon, "hidden": _by_table(hidden)}),
-        (*labelled.notices, *(_undated_rows(engine) if timed else ())),
+        labelled.visibility.model_copy(update={"horizon": horizon, "hidden": by_table(hidden)}),
+        tuple(labelled.notices),
         groups=labelled.frame[GROUP].to_numpy() if GROUP in labelled.frame else None,
     )
 
-    leaks = {column: why for column, why in find_target_leaks(engine, examples).items() if column not in allowed}
-    hidden |= leaks.keys()
-    left_out = {f"{table}.{column}": why.rstrip(".") for (table, column), why in leaks.items()}
-    notices = [f"Left out {name}: {why}. To keep it, list it under `allow`." for name, why in left_out.items()]
-    return replace(
-        examples,
-        visibility=examples.visibility.model_copy(update={"hidden": _by_table(hidden)}),
-        notices=(*examples.notices, *notices),
-        history=history(record, parse(str(task.predict)), hidden) if record else (),
-        left_out=left_out,
-    )
+    examples = safeguarded(engine, examples, allowed)
+    if record is None:
+        return examples
+    unseen = {(table, column) for table, columns in examples.visibility.hidden.items() for column in columns}
+    return replace(examples, history=history(record, parse(str(task.predict)), unseen))
 
 
 def _entity_key(engine: Engine, entity: str) -> list[str]:
@@ -106,19 +102,3 @@ def _entity_key(engine: Engine, entity: str) -> list[str]:
         f"{entity} has no primary key, so a prediction could not say which row it is for. "
         f"{remedy} `primary_key` in schema.yaml (`relforge inspect --write-schema` writes that file)."
     )
-
-
-def _by_table(columns: set[tuple[str, str]]) -> dict[str, list[str]]:
-    grouped: dict[str, list[str]] = {}
-    for table, column in sorted(columns):
-        grouped.setdefault(table, []).append(column)
-    return grouped
-
-
-def _undated_rows(engine: Engine) -> list[str]:
-    notices = []
-    for name, table in engine.database.schema.tables.items():
-        count = table.time and engine.value(f"SELECT count(*) - count({quote(table.time)}) FROM raw.{quote(name)}")
-        if count:
-            notices.append(f"{name} has {count:,} undated row{'s' * (count > 1)}, which no prediction sees.")
-    return notices

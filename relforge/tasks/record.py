@@ -5,8 +5,9 @@ from datetime import datetime, timedelta
 
 import numpy as np
 
+from relforge.database.schema import Relationship
 from relforge.database.sql import quote
-from relforge.database.visibility import INHERITED_TIME, TIME, Timeline, time_sources
+from relforge.database.visibility import ALWAYS, INHERITED_TIME, TIME, Timeline, time_sources
 from relforge.errors import InputError
 
 THIN = 0.1
@@ -30,9 +31,10 @@ class Record(Timeline):
         return f"timeline.{quote('_rf_record_' + table)}"
 
     def period(self, table: str) -> Period:
+        spec, time = self.schema.tables[table], self.window_time(table, "t")
         days = self.engine.rows(
-            f"SELECT min({TIME}), max({TIME}), count(*) FROM {self.view(table)} "
-            f"WHERE {TIME} IS NOT NULL GROUP BY {TIME}::DATE ORDER BY 1"
+            f"SELECT min({time}), max({time}), count(*) FROM {self.view(table)} AS t "
+            f"WHERE {TIME} IS NOT NULL GROUP BY ({time})::DATE ORDER BY 1"
         )
         if not days:
             raise InputError(f"No row of {table} has a time. Check its `time` column with `relforge inspect`.")
@@ -41,13 +43,35 @@ class Record(Timeline):
         end = days[last][1]
         bare = all(latest.time() == datetime.min.time() for _, latest, _ in days)
         # A bare date does not say how much of its day is there, but the number of its rows does.
-        if bare and last and counts[last] < FULL_DAY * np.median(counts[max(last - 7, 0) : last]):
+        is_thin = bool(last) and counts[last] < FULL_DAY * np.median(counts[max(last - 7, 0) : last])
+        if spec.period and last and (is_thin or self._ends_within(days[last - 1][1], end)):
+            end = days[last - 1][1]
+        elif bare and is_thin:
             end -= timedelta(days=1)
+        if spec.recorded:
+            end = min(end, self._arrived_up_to(table, spec.recorded))
         return Period(table, days[first][0], end, int(counts[last + 1 :].sum()))
+
+    def _ends_within(self, start: datetime, end: datetime) -> bool:
+        """Whether the events of the database stop well inside this period, which then was still running."""
+        exact = [name for name, table in self.schema.tables.items() if table.time and not table.period]
+        ends = [self.engine.value(f"SELECT max({TIME}) FROM {self.view(name)}") for name in exact]
+        latest = max(filter(None, ends), default=None)
+        return latest is not None and start < latest < end - max(timedelta(days=1), (end - start) / 10)
+
+    def _arrived_up_to(self, table: str, recorded: str) -> datetime:
+        """The time up to which nearly all rows have been recorded."""
+        delays = f"SELECT epoch({quote(recorded)}) - epoch({TIME}) AS v FROM {self.view(table)}"
+        (slow,) = self.engine.quantiles(delays, [0.95])
+        return self.engine.value(f"SELECT max({quote(recorded)}) FROM {self.view(table)}") - timedelta(seconds=slow)
+
+    def _without_parent(self, link: Relationship) -> str:
+        """A dated row happened, and counts in a label, even if its parent is missing."""
+        return ALWAYS if self.schema.tables[link.child].time else super()._without_parent(link)
 
     def _usable_columns(self, table: str) -> dict[str, str]:
         inherited = {INHERITED_TIME: "TIMESTAMP"} if self.visibility.timed and time_sources(self.schema, table) else {}
-        return inherited | self.engine.types[table]
+        return inherited | self.types[table]
 
 
 def _last_dense(days: np.ndarray, counts: np.ndarray) -> int:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from relforge.database.schema import Schema
 from relforge.database.sql import literal
-from relforge.database.visibility import Timeline, time_sources
+from relforge.database.visibility import Timeline, awaited
 from relforge.tasks.entity import entity_name
 from relforge.tasks.evaluate import entities, entities_at, fetch, passing
 from relforge.tasks.examples import CUTOFF
@@ -58,6 +58,6 @@ def tables_needed(task: Task, schema: Schema) -> set[str]:
     entity = entity_name(task.entity, schema)
     conditions = aggregates(parse(task.where)) if task.where else []
     tables = {entity, *(table for found in conditions for table in find_route(schema, entity, found).tables)}
-    while parents := {link.parent for table in tables for link in time_sources(schema, table)} - tables:
+    while parents := {link.parent for table in tables for link in awaited(schema, table)} - tables:
         tables |= parents
     return tables

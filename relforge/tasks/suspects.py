@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from relforge.database.dependence import delays, follows, groupings
 from relforge.database.engine import Engine
 from relforge.database.schema import Relationship
 from relforge.database.sql import equal, literal, quote
@@ -14,36 +15,49 @@ from relforge.tasks.examples import CUTOFF, Examples
 SAMPLE_ROWS = 2000
 MIN_ROWS = 20
 CERTAIN = 0.98
+MAX_STARTS = 4
 
 
 def find_target_leaks(engine: Engine, examples: Examples) -> dict[tuple[str, str], str]:
     """The reason against each suspect (table, column), from what a sample of the training rows may see.
 
-    Any task is checked for copies, in the entity's table and its neighbours. When an existing column is predicted,
-    the other columns of its table are also checked for having been written with it.
+    Any task is checked for copies, in the entity's table and its neighbours. When an existing column is predicted, or
+    a row at its own time, the other columns of its table are also checked for having been written with the outcome.
     """
-    timeline, entity = Timeline(engine, examples.visibility), examples.visibility.entity
+    timeline, rule = Timeline(engine, examples.visibility), examples.visibility
+    entity = rule.entity
     if entity not in timeline.tables or not set(timeline.entity_key) <= set(timeline.columns(entity)):
         return {}
-    labels = _store_sample(timeline, examples)
+    labels = store_sample(timeline, examples)
     numeric = examples.type == "regression"
     found = {}
     for table, cells in _neighbours(timeline):
-        own = table == entity and examples.visibility.target is not None
+        own = table == entity and (rule.target is not None or rule.own_time)
         unlabelled = _unlabelled(timeline, examples, list(cells)) if own else None
         target = labels[cells.index]
         for column in cells:
             values = cells[column]
             if _is_copy(values, target, numeric):
                 found[table, column] = "it copies the target"
-            elif table == entity and not numeric and _names_the_class(values, target):
+            elif (table == entity or timeline.own_items(table)) and not numeric and _names_the_class(values, target):
                 found[table, column] = "the target can be read from it"
             elif unlabelled is not None and (reason := _written_with(values, target, numeric, unlabelled[column])):
                 found[table, column] = reason
+        if table == entity and rule.own_time:
+            for column in _rest_together(cells, target):
+                found.setdefault((table, column), "it is one of the columns that stay blank unless the target is met")
+            for column in _dates_that_decide(timeline, cells, target):
+                found.setdefault((table, column), "the target can be worked out from the time until it")
     return found
 
 
-def _store_sample(timeline: Timeline, examples: Examples) -> np.ndarray:
+def decides(date: pd.Series, starts: dict[str, pd.Series], cells: pd.DataFrame, target: np.ndarray) -> bool:
+    """Whether the target follows from the time between one of `starts` and `date`, perhaps with one of `cells`."""
+    labels, groups = pd.Series(target, date.index), groupings(cells)
+    return any(follows(labels, delay, groups) for delay in delays(date, starts))
+
+
+def store_sample(timeline: Timeline, examples: Examples) -> np.ndarray:
     """Store training rows, one an entity, with their position and the moment that they see. Return their labels."""
     train = np.flatnonzero(examples.split == "train")
     chosen = np.random.default_rng(0).choice(train, min(len(train), 2 * SAMPLE_ROWS), replace=False)
@@ -98,7 +112,9 @@ def _unlabelled(timeline: Timeline, examples: Examples, columns: list[str]) -> p
     """Rows of the training period in which the target column is empty."""
     rule = examples.visibility
     table = timeline.schema.tables[rule.entity]
-    empty = f"SELECT * FROM raw.{quote(rule.entity)} WHERE {quote(rule.target or '')} IS NULL"
+    if rule.target is None:
+        return pd.DataFrame(columns=columns)
+    empty = f"SELECT * FROM {timeline.rows(rule.entity)} AS e WHERE {quote(rule.target)} IS NULL"
     period = "TRUE"
     if timeline.is_timed(rule.entity):
         period = f"t.{TIME} <= {literal(examples.rows[CUTOFF][examples.split == 'train'].max().to_pydatetime())}"
@@ -107,6 +123,44 @@ def _unlabelled(timeline: Timeline, examples: Examples, columns: list[str]) -> p
         f"SEMI JOIN ({empty}) AS u ON {equal('t', table.primary_key, 'u', table.primary_key)} "
         f"WHERE {period} ORDER BY {_shuffled(columns)} LIMIT {SAMPLE_ROWS}"
     )
+
+
+def _dates_that_decide(timeline: Timeline, cells: pd.DataFrame, target: np.ndarray) -> list[str]:
+    """Dates that were taken for plans, and turn out to be the outcome."""
+    dates = {name: cells[name] for name in cells.select_dtypes("datetime") if cells[name].count()}
+    if not dates:
+        return []
+    cutoffs = timeline.engine.frame("SELECT _rf_row, _rf_as_of FROM _rf_suspects").set_index("_rf_row")["_rf_as_of"]
+    starts, found = {CUTOFF: cutoffs[cells.index]}, []
+    for name in sorted(dates, key=lambda name: likeness_to_a_plan(dates[name], starts[CUTOFF]), reverse=True):
+        if decides(dates[name], starts, cells, target):
+            found.append(name)
+        elif len(starts) <= MAX_STARTS:
+            starts[name] = dates[name]
+    return found
+
+
+def likeness_to_a_plan(date: pd.Series, cutoffs: pd.Series) -> tuple[bool, int]:
+    """Higher for a date that is rounder, and lies ahead by fewer different numbers of days."""
+    days = date.dt.normalize()
+    return bool((date == days).mean() > 0.9), -(days - cutoffs.dt.normalize()).nunique()
+
+
+def _rest_together(cells: pd.DataFrame, target: np.ndarray) -> list[str]:
+    """Like a player's figures, which are all 0 if he did not play. Alone, a rare one of them would pass any test."""
+    outcomes = pd.Series(target).value_counts(normalize=True).head(3)
+    for outcome in outcomes.index[outcomes.between(0.05, 0.95)]:
+        inside, resting, any_active = target == outcome, [], np.zeros(len(target), bool)
+        for column in cells:
+            codes = pd.factorize(cells[column])[0]
+            usual = np.bincount(codes[inside] + 1)[1:]
+            active = (codes >= 0) & (codes != (usual.argmax() if len(usual) else -1))
+            if active[inside].mean() <= (1 - CERTAIN) * active[~inside].mean():
+                resting.append(column)
+                any_active |= active
+        if len(resting) > 1 and any_active[~inside].mean() >= 0.9:
+            return [column for column in resting if cells[column].count()]
+    return []
 
 
 def _is_copy(values: pd.Series, target: np.ndarray, numeric: bool) -> bool:

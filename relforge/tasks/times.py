@@ -53,6 +53,10 @@ class Span:
     def offset(self) -> pd.DateOffset | timedelta:
         return pd.DateOffset(months=self.months) if self.months else self.longest
 
+    def in_months(self) -> "Span":
+        """The nearest whole number of months."""
+        return Span(round(self.longest / timedelta(days=30.4375)), "month")
+
     def after(self, moment: str) -> str:
         """SQL for the SQL expression `moment`, moved by this span."""
         if not self.amount:

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from functools import cache, partial
 
-from relforge.database.infer import names
 from relforge.database.children import DAY, Children, children
+from relforge.database.infer import names
 from relforge.database.infer.sample import Sample
 from relforge.database.infer.times import is_bulk_load
 from relforge.database.schema import Relationship, TableKind

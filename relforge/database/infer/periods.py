@@ -5,7 +5,7 @@ import pandas as pd
 from relforge.database.bare_dates import is_bare
 from relforge.database.schema import Grain
 from relforge.database.sql import quote
-from relforge.database.visibility import LENGTHS, MONTHS, Timeline
+from relforge.database.visibility import MONTHS, Timeline, length
 
 MOST = 0.8
 MOST_ON_ONE_WEEKDAY = 0.97
@@ -57,7 +57,7 @@ def _are_totals(timeline: Timeline, name: str, grain: Grain, is_referred_to: boo
         key = [column for column in table.primary_key if column not in dating]
     else:
         key = [column for link in table.foreign_keys for column in link.columns if column not in dating]
-    seconds = LENGTHS[grain].total_seconds() if grain in LENGTHS else MONTHS[grain] * 30.44 * 86400
+    seconds = length(grain).total_seconds()
     moment = f"epoch(t.{quote(time)})"
     groups = (
         f"SELECT count({moment}) AS n, count(DISTINCT {moment}) AS periods, "

@@ -6,6 +6,7 @@ from itertools import combinations
 
 from relforge.database.profile import ColumnProfile, words
 from relforge.database.sql import literal
+from relforge.database.visibility import length
 from relforge.features.library.catalog import Catalog
 from relforge.features.library.drafting import days_between, name, spoken
 from relforge.features.library.paths import Path
@@ -16,6 +17,7 @@ BUSY_KEY_EVENTS = 1000
 # Aggregates that running sums cannot give are tried up to this many (task row, event) pairs, or this many a row.
 MAX_PAIRS = 8_000_000
 PAIRS_A_ROW = 60
+MAX_STARTS = 2
 QUANTITY_WORDS = {"quantity", "qty", "units", "count", "hours", "nights", "volume"}
 PRICE_WORDS = {"price", "cost", "rate", "fee"}
 
@@ -118,7 +120,9 @@ def events_of(catalog: Catalog, path: Path) -> list[Events]:
     )
     late = timeline.late(table)
     now = _measures(catalog, path, [column for column in timeline.columns(table) if column not in late], clock)
-    found = [Events(catalog, path, path.label, clock, earlier, *now)]
+    # A period is dated by its start, so the newest one that can be seen is older than a window of its length.
+    grain = timeline.schema.tables[leading[-1][1]].period if leading else None
+    found = [Events(catalog, path, path.label, clock, earlier, *now, length(grain) / 2 if grain else timedelta(0))]
     known_at = timeline.schema.tables[table].known_at
     for companion in dict.fromkeys(late.values()):
         columns = [column for column in late if late[column] == companion]
@@ -129,6 +133,7 @@ def events_of(catalog: Catalog, path: Path) -> list[Events]:
             found.append(Events(catalog, path, f"{path.label} with known {target}", clock, known, *measures, delay))
         elif (moment := known_at.get(columns[0], columns[0])) in columns:
             known = (*earlier, f"{path.column(moment)} IS NOT NULL")
+            measures[0].extend(_durations(catalog, path, moment))
             found.append(Events(catalog, path, f"{path.label} by {moment}", path.column(moment), known, *measures))
     return found
 
@@ -138,6 +143,16 @@ def narrowed(events: Events, subjects: list[str]) -> Events:
     groups = (events.numbers, events.categories, events.texts, events.keys)
     numbers, categories, texts, keys = ([m for m in group if m.label in subjects] for group in groups)
     return replace(events, numbers=numbers, categories=categories, texts=texts, keys=keys)
+
+
+def _durations(catalog: Catalog, path: Path, moment: str) -> list[Measure]:
+    """How long a row took to reach a later date, and how far that was past any date that had been planned."""
+    late = catalog.timeline.late(path.table)
+    starts = [column.name for column in catalog.columns(path.table, "time") if column.name not in late][:MAX_STARTS]
+    return [
+        Measure(f"days from {start} to {moment}", days_between(path.column(start), path.column(moment)))
+        for start in starts
+    ]
 
 
 def _starts_with_own_items(catalog: Catalog, path: Path) -> bool:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from relforge.charts.diagram import Arrow, Box, draw
+from relforge.database.account import account
 from relforge.database.schema import Relationship
-from relforge.database.visibility import time_sources
 from relforge.runs.report.queries import Reading
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def describe_tables(run: "Run", readings: list[Reading]) -> list[TableUse]:
     importance, found = {column.name: column.importance for column in run.kept.columns}, []
     for name, rows in run.summary.table_rows.items():
         shares = [importance[c] for r in readings if name in r.tables for c in r.columns if c in importance]
-        found.append(TableUse(name, rows, _time(run, name), len(shares), sum(shares)))
+        found.append(TableUse(name, rows, account(run.manifest.database, name), len(shares), sum(shares)))
     return sorted(found, key=lambda table: (table.name != run.manifest.visibility.entity, -table.share, table.name))
 
 
@@ -48,12 +48,3 @@ def diagram(run: "Run", tables: list[TableUse], readings: list[Reading]) -> str:
         for pair, links in pairs.items()
     ]
     return draw("Tables and foreign keys", boxes, arrows)
-
-
-def _time(run: "Run", table: str) -> str:
-    schema = run.manifest.database
-    if column := schema.tables[table].time:
-        return column
-    if parents := dict.fromkeys(link.parent for link in time_sources(schema, table)):
-        return f"none: taken from {', '.join(parents)}"
-    return "none: always visible"
