@@ -9,6 +9,8 @@ from typing import NamedTuple
 from relforge.database.profile import ColumnProfile, TableProfile
 from relforge.database.schema import Relationship, Schema
 from relforge.database.sql import quote
+from relforge.database.visibility import time_sources
+from relforge.tasks.signs import find_signs
 
 SUGGESTIONS = 8
 MAX_CLASSES = 12
@@ -58,7 +60,8 @@ def _forecasts(schema: Schema, profiles: Mapping[str, TableProfile], link: Relat
 
 
 def _columns(schema: Schema, table: TableProfile) -> Iterator[Suggestion]:
-    if schema.tables[table.name].primary_key:
+    is_dated = schema.tables[table.name].time or time_sources(schema, table.name)
+    if schema.tables[table.name].primary_key and (is_dated or not find_signs(schema, table.name)):
         usable = [c for c in _plain_columns(schema, table) if c.present >= MIN_ROWS and c.distinct > 1]
         for column in sorted(usable, key=lambda column: column.distinct):
             if column.kind == "numerical" or (column.kind == "categorical" and column.distinct <= MAX_CLASSES):

@@ -42,7 +42,6 @@ class SetTask(Action):
     query: str = Field(description=f"A query, a suggestion's number, or the path of a task.yaml.\n{QUERY_GUIDE}")
     question: str = Field("", description="What is predicted, as one plain question.")
     metric: Metric | None = None
-    static: bool = Field(False, description="Only if the user confirms it: ignore time, and read the whole database.")
     allow: list[str] = Field([], description="Only if the user insists: table.column left out as a possible leak.")
 
     def run(self, session: Session) -> Answer:
@@ -77,7 +76,6 @@ class SetTask(Action):
 
     def _task(self, session: Session) -> Task:
         given: dict[str, Any] = {"description": self.question, "metric": self.metric, "allow": self.allow}
-        given["static"] = self.static
         fields, query = {name: value for name, value in given.items() if value}, self.query
         if query.lower().endswith((".yaml", ".yml")):
             return Task(**dict(Task.load(Path(query).expanduser())) | fields)
