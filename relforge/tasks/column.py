@@ -68,7 +68,7 @@ def column_labels(record: Record, task: Task, hidden: set[tuple[str, str]]) -> L
             f"{entity} has no time but {signs[0][-1].child} has, so it is unclear when {task.predict} is predicted, "
             f"and features could read {signs[0][-1].child} from after the outcome. To predict what happens next, "
             f"ask for a forecast, such as `{_likely_forecast(record.schema, signs[0])}`. If the label does not "
-            "depend on time, set `static: true` in a task file, and every row sees the whole database."
+            "depend on time, set `static: true` or end the query with STATIC: every row then sees the whole database."
         )
     return labelled
 

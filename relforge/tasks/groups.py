@@ -21,11 +21,13 @@ LEAST_SUBJECTS = 30
 MANY_SUBJECTS, FEW_ROWS = 100, 20
 LARGEST_GROUP = 0.1
 """As a share of the rows. A larger one is a category, or a placeholder such as `unknown`."""
-Columns = set[tuple[str, str]]
 
 
-def add_groups(engine: Engine, labelled: Labelled, task: Task, classes: bool, hidden: Columns) -> Columns:
-    """Fill the GROUP column if any rows belong together. Returns the columns that only name a row's subject."""
+def add_groups(engine: Engine, labelled: Labelled, task: Task, classes: bool) -> set[tuple[str, str]]:
+    """Fill the GROUP column if any rows belong together. Returns the columns that only name a row's subject.
+
+    `hide` plays no part, so that hiding a column in the middle of a search leaves the split as it is.
+    """
     frame = labelled.frame
     if labelled.visibility.timed and frame[CUTOFF].nunique() > 1:
         if task.group:
@@ -45,7 +47,9 @@ def add_groups(engine: Engine, labelled: Labelled, task: Task, classes: bool, hi
     else:
         subjects = dict(_subjects(cells, keys, engine.types[task.entity], labels, classes))
     measures = [column for column in engine.types[task.entity] if column in cells and _is_measure(cells[column])]
-    absent = {*table.primary_key, *table.ignore, *subjects, *(name for owner, name in hidden if owner == task.entity)}
+    absent = {*table.primary_key, *table.ignore, *subjects}
+    # Given labels are often a column of the table too.
+    absent |= {column for column in measures if np.array_equal(comparable(cells[column], classes), labels)}
     copies = find_copies(cells[[column for column in measures if column not in absent]], labels, classes)
 
     kept, named = np.zeros((2, 0), int), set()
@@ -108,7 +112,8 @@ def _subjects(
         pairs = _pairs(values)
         # Larger groups, or fewer, could be towns or plans, unless they all but fix the label.
         share = 0.7 if counts[column] >= MANY_SUBJECTS and size <= FEW_ROWS else 0.2
-        if not pairs.size or not is_clearly_less(disagreement(*labels[pairs], classes), chance, share, classes):
+        within = disagreement(labels[pairs[0]], labels[pairs[1]], classes)
+        if not pairs.size or not is_clearly_less(within, chance, share, classes):
             continue
         if not is_key and types[column] == "BIGINT" and not is_id(column):
             # Unlike two ids, two ages that follow each other are alike.

@@ -59,7 +59,7 @@ def prepare(engine: Engine, task: Task, seed: int = 0) -> Examples:
     if timed and not labelled.horizon and SPLIT not in labelled.frame:
         settle_by_overlap(labelled, key, kind != "regression")
     # No test row has a subject that the model knows, so the subject's name could only mislead it.
-    for table, column in sorted(add_groups(engine, labelled, task, kind != "regression", hidden) - allowed - hidden):
+    for table, column in sorted(add_groups(engine, labelled, task, kind != "regression") - allowed - hidden):
         hidden.add((table, column))
         labelled.notices.append(f"{table}.{column} is no feature, as it names the group. To use it, `allow` it.")
     add_split(labelled, task, kind != "regression", seed)

@@ -32,6 +32,7 @@ such columns, or a forecast built from aggregates:
 - TARGET looks ahead (0, 30, days). CONDITION says who gets a row, and looks back (-90, 0, days or -INF, 0, days).
 - FOR EACH table.column makes an entity of each value of that column, where no table lists them.
 - A forecast for events, such as orders, is asked at each row's own time.
+- A final STATIC lets a column's prediction read the whole database, later rows too. Add it only if the user asks.
 - The table may be several foreign keys away. VIA picks the foreign key or table when there are several paths.
 - With no rows, COUNT and SUM give 0; AVG, MIN and MAX give no label unless wrapped as COALESCE(..., 0).
 - Operators: + - * / = != < <= > >= AND OR NOT, IN (...), BETWEEN, IS [NOT] NULL, LIKE, CONTAINS, STARTS WITH,
@@ -53,6 +54,7 @@ class Clauses:
     predict: str
     entity: str | None
     where: str | None
+    static: bool
 
 
 def parse(text: str) -> Expression:
@@ -77,8 +79,9 @@ def split_clauses(text: str) -> Clauses:
     predict = clause()
     entity = ".".join(parser.name()) if tokens.accept("FOR EACH") else None
     where = clause() if tokens.accept("WHERE") else None
+    static = bool(tokens.accept("STATIC"))
     parser.finish()
-    return Clauses(predict, entity, where)
+    return Clauses(predict, entity, where, static)
 
 
 class _Parser:

@@ -213,6 +213,8 @@ def _unfold_query(fields: dict[str, Any]) -> dict[str, Any]:
         given = clauses.entity
     if not (entity := given or _named_entity(query)):
         raise InputError("The query does not say what gets a prediction. End it with FOR EACH and a table's name.")
+    if clauses.static:
+        fields = fields | {"static": True}
     return fields | {"predict": clauses.predict, "entity": entity, "where": fields.get("where") or clauses.where}
 
 

@@ -109,7 +109,7 @@ def test_a_column_ignored_before_the_task_stays_hidden_until_that_is_undone(shop
     chat.session.close()
 
 
-@pytest.mark.parametrize("target", ["orders.status FOR EACH orders WHERE orders.id > 2", "customers.age"])
+@pytest.mark.parametrize("target", ["orders.status FOR EACH orders WHERE orders.id > 2", "customers.age STATIC"])
 def test_tasks_on_a_column_are_explained_too(shop, target):
     chat, key = Chat(shop, name=target[:4]), "17850" if "age" in target else "40"
     chat.say(f"/task {target}")

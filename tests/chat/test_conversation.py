@@ -27,7 +27,7 @@ CALLS = {
     "Would a graph neural network do better?": [call("compare_graph_model", seconds=1)],
     "Score everyone today and save it as CSV": [call("score", file="risk.csv", explain=True)],
     "Save it there again": [call("score", file="risk.csv")],
-    "Predict their age instead": [call("set_task", query="customers.age")],
+    "Predict their age instead": [call("set_task", query="customers.age STATIC")],
     "Give me the SQL for Postgres": [call("export_sql", dialect="Postgres")],
     "That is all": [call("finish", folder="churn")],
 }

@@ -56,7 +56,7 @@ def test_columns_with_the_same_name_and_values_are_linked():
     table = rides()
     fines = table.head(200).rename(columns={"card": "Card"})
     games = table.head(200).assign(card="ace")
-    schema = dict.fromkeys(["rides", "fines", "games"], {"time": "boarded"})
+    schema = {name: {"time": "boarded"} for name in ("rides", "fines", "games")}
     database = open_engine({"rides": table, "fines": fines, "games": games}, schema).database
     links = keyed(database, Task.parse(IDLE)).schema.relationships
     assert sorted(map(str, links)) == ["fines.Card -> rides.card", "rides.card -> rides.card"]
@@ -102,6 +102,7 @@ def test_a_column_of_an_undated_table_with_dated_events_is_ambiguous(shop):
         forecast(engine, "customers.country")
     assert CHURN in str(refusal.value)
     assert len(forecast(engine, "customers.country", static=True).rows) == 60
+    assert Task.parse("customers.country FOR EACH customers WHERE id > 3 static").static
 
 
 def test_a_number_too_large_to_add_is_named():

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import relforge
 from relforge.ml.study import Study
 from tests.tasks.shop import forecast, link, open_engine
 
@@ -49,6 +50,14 @@ def test_a_subject_is_found_through_a_parent():
     tests = table[["c2", "y"]].assign(id=range(SIZE), visit=range(SIZE))
     engine = open_engine({"people": pd.DataFrame({"id": table.c1.unique()}), "visits": visits, "t": tests}, schema)
     assert divided(table.c1, forecast(engine, "t.y").split) == 0
+
+
+def test_a_row_does_not_read_the_labels_of_its_own_subject(tmp_path):
+    table = recordings().assign(id=range(SIZE))
+    schema = {"people": {"primary_key": ["id"]}, "t": {"primary_key": ["id"], "foreign_keys": [link("c1", "people")]}}
+    engine = open_engine({"people": pd.DataFrame({"id": table.c1.unique()}), "t": table}, schema)
+    run = relforge.run(engine.database, "t.y", tmp_path / "run", rounds=1)
+    assert max(*run.result.round_scores, *run.result.fold_scores, run.result.test) < 0.7
 
 
 @pytest.mark.parametrize("noise", [0, 0.01])
