@@ -80,7 +80,8 @@ def inspect(database: Database, task: Task | None = None) -> Inspection:
         tables = [_table_facts(database, timeline, table) for table in profiles.values()]
         links = [link_facts(timeline, link) for link in whole.relationships]
     waiting = {str(link) for link in whole.relationships if link.waits}
-    notices = [*database.notices, *_time_notices(tables, links, waiting)]
+    stored = [facts for facts in tables if not whole.tables[facts.name].values_of]
+    notices = [*database.notices, *_time_notices(stored, links, waiting)]
     of_task = of_graph = None
     if task:
         with closing(Engine(database)) as engine:

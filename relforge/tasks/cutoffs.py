@@ -32,7 +32,7 @@ def forecast_rule(record: Record, task: Task) -> Visibility:
     if is_event and not task.cutoffs:
         return rule.model_copy(update={"own_time": True})
     # An event's inherited time is its real one. For others it only says that they did not exist earlier.
-    if dated or is_event:
+    if dated or is_event or record.schema.tables[entity].kind == "items":
         return rule
     return rule.model_copy(update={"signs": find_signs(record.schema, entity)})
 

@@ -139,12 +139,7 @@ class _Forecast:
 
     def _cutoffs(self, wanted: int) -> list[datetime]:
         period, given = self.period, self.task.split
-        # Totals are complete at their end. Events at that very moment may still be missing.
-        grain = self.record.schema.tables[period.table].period
-        end = period.end if grain else self._rounded(period.end - timedelta(microseconds=1))
-        if grain and self.horizon.months:
-            end = self._rounded(end)
-        end = end.replace(day=1) if self.horizon.months else end
+        end = self._last_boundary()
         later = []
         if isinstance(given, SplitDates):
             if given.test > end or self._moved(given.test, 1) > period.end:
@@ -167,6 +162,19 @@ class _Forecast:
                 + ("Move the split's dates later." if given else "Forecast over a shorter window.")
             )
         return sorted(earlier + later)
+
+    def _last_boundary(self) -> datetime:
+        """The moment from which cutoffs are laid backwards."""
+        end, grain = self.period.end, self.record.schema.tables[self.period.table].period
+        if not grain:  # Events at the very end may still be missing.
+            end = self._rounded(end - timedelta(microseconds=1))
+            return end.replace(day=1) if self.horizon.months else end
+        if grain != "hour" and end.time() != datetime.min.time():
+            end += timedelta(hours=1)  # Summer time moves the ends of a zone's periods.
+        if not self.horizon.months:
+            return end
+        first = self._rounded(end + timedelta(days=1)).replace(day=1)
+        return end if timedelta(0) < end - first < timedelta(days=1) else first
 
     def _label(self, cutoffs: list[datetime], sample: bool) -> pd.DataFrame:
         return self._outcomes(entities_at(self.record, cutoffs), sample)

@@ -1,14 +1,16 @@
 """A dialect counts only as far as its SQL has been run on the engine and compared."""
 
+from contextlib import closing
+
 import pytest
 
-from relforge.evals.export_agreement import ROWS_TABLE, agreement, load_rows
+from relforge.evals.export_agreement import ROWS_TABLE, agreement, load_rows, load_tables
 from relforge.features.edit import narrow
 from relforge.features.export.compiler import Compiler
 from relforge.features.export.script import Script
 from relforge.features.feature import Feature
 from relforge.features.rewrite import parse
-from tests.export import market, written
+from tests.export import ledger, market, written
 from tests.export.kinds import Case, Kinds, families
 
 
@@ -41,6 +43,14 @@ def test_the_database_draws_out_every_family_of_the_library(library):
 @pytest.mark.parametrize("task", market.TASKS)
 def test_every_kind_of_library_feature_has_the_same_values(client, library, task):
     assert exported(client, library[1][task]) == ({}, {})
+
+
+@pytest.mark.parametrize("own_time", [False, True])
+def test_derived_columns_and_accounts_of_time_mean_the_same(client, own_time):
+    case = ledger.case(own_time)
+    with closing(case.timeline.engine) as engine:
+        load_tables(client, engine)
+        assert exported(client, case) == ({}, {})
 
 
 @pytest.fixture(scope="module")

@@ -77,23 +77,39 @@ class World:
         for link in self.schema.tables[entity].foreign_keys:
             if set(link.columns) <= set(self.columns(entity)):
                 own.append(self._find(link.references, [itself[name] for name in link.columns]))
+        if entity == "orders" and self.schema.tables["lines"].kind == "items" and "order_id" in self.columns("lines"):
+            own += [line for line in self.records["lines"] if line["order_id"] == itself["id"]]
         tables, seen = {}, dict(zip(self.schema.tables[entity].primary_key, key, strict=True))
         for table, records in self.records.items():
             tables[table], columns = [], self.columns(table)
             for record in records:
                 stamps = self._stamps(table, record)
-                if self.rule["own_time"] and any(record is other for other in own):
-                    visible = all(time and time <= as_of for time, _ in stamps)
-                else:
-                    visible = all(self._has_passed(*stamp, as_of) for stamp in stamps)
+                visible = all(self._has_passed(*stamp, as_of) for stamp in stamps)
+                if not visible and self.rule["own_time"] and any(record is other for other in own):
+                    visible = all(time for time, _ in stamps) and self._is_due(table, record, as_of)
                 if visible:
                     known = self._known(table, record, stamps, as_of)
                     tables[table].append({name: known[name] for name in columns})
                     seen = tables[table][-1] if record is itself else seen
         return tables, seen
 
+    def _is_due(self, table, record, as_of):
+        spec, time = self.schema.tables[table], self._time(table, record)
+        is_delayed = spec.period or spec.recorded or spec.kind == "items" or any(k.waits for k in spec.foreign_keys)
+        return time == as_of if is_delayed else time <= as_of
+
+    def _time(self, table, record):
+        if self.schema.tables[table].time:
+            return record["made_at"]
+        times = [self._time(link.references, parent) for link, parent in self._parents(table, record) if parent]
+        return max(filter(None, times), default=None)
+
+    def _parents(self, table, record):
+        links = [link for link in self.schema.tables[table].foreign_keys if link.references != table]
+        return [(link, self._find(link.references, [record[c] for c in link.columns])) for link in links]
+
     def _known(self, table, record, stamps, as_of):
-        known = record | {"inherited_time": max((time for time, _ in stamps), default=None)}
+        known = record | {"inherited_time": self._time(table, record)}
         late = self.rule["timed"] and self.schema.tables[table].known_at
         if late and not self._has_passed(*self._stamp(table, record, "done_at"), as_of):
             known |= {"y": None, "done_at": None}
@@ -102,26 +118,34 @@ class World:
             known[self.rule["target"]] = None
         return known
 
-    def _has_passed(self, time, bare, as_of):
+    def _has_passed(self, time, delay, as_of):
         if time is None:
             return False
-        if bare:
-            return time + timedelta(days=1) <= as_of
+        if delay:
+            return time + delay <= as_of
         return time < as_of if self.rule["own_time"] else time <= as_of
 
     def _stamp(self, table, record, column):
-        return record[column], all(other[column].hour == 0 for other in self.records[table] if other[column])
+        """A time, and how long after it the row or value is known."""
+        if column == "made_at" and self.schema.tables[table].period:
+            return record[column], timedelta(days=7)
+        hours = [other[column].hour for other in self.records[table] if other[column]]
+        return record[column], timedelta(days=int(hours.count(0) > 0.6 * len(hours)))
 
     def _stamps(self, table, record):
-        """The times that must have passed for a row to exist, and whether each is a bare date."""
+        """The times that must have passed for a row to exist. None never does."""
         spec = self.schema.tables[table]
         if not self.rule["timed"]:
             return []
-        if spec.time:
-            return [self._stamp(table, record, spec.time)]
-        links = [link for link in spec.foreign_keys if link.references != table]
-        parents = [(link.references, self._find(link.references, [record[c] for c in link.columns])) for link in links]
-        return [stamp for name, parent in parents if parent for stamp in self._stamps(name, parent)]
+        stamps = [self._stamp(table, record, column) for column in (spec.time, spec.recorded) if column]
+        for link, parent in self._parents(table, record):
+            if not self.is_timed(link.references) or (spec.time and not link.waits):
+                continue
+            if parent:
+                stamps += self._stamps(link.references, parent)
+            elif link.waits and (record[link.columns[0]] is not None or not spec.time):
+                stamps.append((None, None))
+        return stamps
 
     def _find(self, table, key):
         names = self.schema.tables[table].primary_key
@@ -156,7 +180,19 @@ def random_world(rng: random.Random, mode: str) -> World:
         grid = [START + timedelta(hours=12 * step) for step in range(4, 2 * DAYS + 2)]
         cutoffs = rng.sample(grid, 3) * 4 if mode == "few" else rng.sample(grid, 19)
         rows = frame[key].sample(len(cutoffs), replace=True, random_state=rng.randrange(1000)).assign(cutoff=cutoffs)
+    _add_accounts(rng, schema)
     return World(schema, records, rule, rows.drop_duplicates().reset_index(drop=True))
+
+
+def _add_accounts(rng, schema):
+    orders, lines, stores = (schema.tables[name] for name in ("orders", "lines", "stores"))
+    if rng.random() < 0.6:
+        lines.kind, lines.foreign_keys[0].waits = "items", True
+    orders.foreign_keys[0].waits = rng.random() < 0.3
+    if orders.known_at and rng.random() < 0.3:
+        orders.recorded = "done_at"
+    if stores.time and rng.random() < 0.4:
+        stores.period = "week"
 
 
 def _random_table(rng, name):

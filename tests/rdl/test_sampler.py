@@ -66,6 +66,15 @@ def test_deep_samples_hold_only_rows_and_cells_that_the_timeline_shows(freeze, o
     assert compared > 20
 
 
+def test_an_order_sees_all_its_own_lines_at_its_own_time():
+    tables = shop()
+    timeline = open_timeline(tables, SHOP, "orders", timed=True, own_time=True)
+    rows = tables["orders"][["id", "placed"]].set_axis(["id", "cutoff"], axis=1).dropna()
+    sample = draw(sampling(timeline, GraphSettings(layers=1)), rows)
+    (lines,) = (pairs for edge, pairs in sample.edges.items() if edge.source == "lines")
+    assert len(lines.source) == tables["lines"]["order"].isin(rows["id"]).sum() > 1000
+
+
 def test_a_customer_gets_all_visible_orders_or_the_latest_with_their_full_count():
     tables = shop()
     timeline = open_timeline(tables, SHOP, "customers", timed=True)

@@ -28,6 +28,7 @@ SAME_EVERYWHERE = frozenset(
 )
 _WORDS = {"returns": exp.DataType.build("TEXT[]", dialect="duckdb")}
 _TYPING = {**DuckDB.EXPRESSION_METADATA, exp.RegexpSplit: _WORDS, exp.RegexpExtractAll: _WORDS}
+_TYPING |= {node: {"returns": exp.DataType.build("TEXT")} for node in (exp.Replace, exp.SplitPart)}
 _GIVE_DOUBLES = (exp.Div, exp.TimeToUnix, exp.Exp, exp.Ln, exp.Sqrt, exp.Pow, exp.Floor, exp.Ceil)
 
 
