@@ -187,7 +187,7 @@ def test_predictions_for_a_catalog_go_to_a_file_and_a_new_table(home, run, spark
     "task",
     [
         {"predict": "SUM(orders.stars, 0, 30, days) > 5", "where": "COUNT(orders.*, -30, 0, days) > 0"},
-        {"predict": "customers.`home town`"},
+        {"predict": "customers.`home town` STATIC"},
         {"sql": "SELECT customers.Id, \"home town\" = 'Oslo' AS label FROM customers", "hide": ["customers.home town"]},
     ],
     ids=["forecast", "column", "sql"],
@@ -201,7 +201,7 @@ def test_labels_are_those_of_duckdb(engines, task):
 
 def test_the_labels_of_a_very_long_column_are_sampled_on_spark(engines, monkeypatch):
     monkeypatch.setattr(SparkEngine, "most_labels", 100)
-    examples = prepare(engines[1], relforge.Task(entity="customers", predict="customers.`home town`"))
+    examples = prepare(engines[1], relforge.Task(entity="customers", predict="customers.`home town` STATIC"))
     assert len(examples.rows) == 100
     assert "Took a random 100" in " ".join(examples.notices)
 
