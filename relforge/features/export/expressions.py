@@ -199,7 +199,7 @@ def _epoch(w: Rewriter, node: exp.Func) -> str:
 
 @rule(exp.UnixToTime)
 def _from_microseconds(w: Rewriter, node: exp.UnixToTime) -> str:
-    if not node.args.get("scale") or constant(node.args["scale"]) != exp.UnixToTime.MICROS.name:
+    if node.text("scale") != exp.UnixToTime.MICROS.name:
         raise Inexpressible("it makes a time from a number of other than microseconds")
     return w.form("from_microseconds", w.number(node.this))
 
