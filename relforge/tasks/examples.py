@@ -35,6 +35,8 @@ class Examples:
     """For a forecast, (description, feature SQL) of its own aggregates over past windows."""
     left_out: dict[str, str] = field(default_factory=dict)
     """Each `table.column` that is hidden because it seems to give the label away, with the reason."""
+    doubts: dict[str, str] = field(default_factory=dict)
+    """Each `table.column` or `table.*` that is used although its time is in doubt, with a clause that says why."""
 
     @property
     def split_by_time(self) -> bool:
