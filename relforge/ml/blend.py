@@ -50,7 +50,14 @@ def _solve(target: Target, labels: np.ndarray, members: dict[str, np.ndarray]) -
 
     count, stacked = len(members), np.stack(list(members.values()), axis=-1)
     even = np.r_[np.full(count, 1 / count), [0] * (target.type == "binary")]
-    unit = 1.0 if target.type != "regression" else float(target.losses(labels, stacked.mean(axis=-1)).mean()) or 1.0
+    start = even
+    unit = 1.0
+    if target.type == "regression":
+        # Measured against an even blend that misses the largest values by far, real errors would look like nothing.
+        options = [stacked.mean(axis=-1), *members.values()]
+        losses = [float(target.losses(labels, raw).mean()) for raw in options]
+        unit = min(losses) or 1.0
+        start = np.vstack([even, np.eye(count)])[np.argmin(losses)]
 
     def cost(values: np.ndarray) -> float:
         loss = target.losses(labels, stacked @ values[:count] + values[count:].sum()).mean() / unit
@@ -59,5 +66,5 @@ def _solve(target: Target, labels: np.ndarray, members: dict[str, np.ndarray]) -
     bounds = [(0, None)] * count + [(None, None)] * (len(even) - count)
     # A regression blend stays an average: stretching it would follow the drift of the folds, not the signal.
     constraints = [{"type": "eq", "fun": lambda values: values.sum() - 1}] * (target.type == "regression")
-    values = minimize(cost, even, method="SLSQP", bounds=bounds, constraints=constraints, options={"maxiter": 40}).x
+    values = minimize(cost, start, method="SLSQP", bounds=bounds, constraints=constraints, options={"maxiter": 40}).x
     return Blend(weights=dict(zip(members, values[:count].tolist(), strict=True)), bias=[float(values[count:].sum())])

@@ -8,6 +8,7 @@ from relforge.tasks.task import Metric
 
 ERRORS = ("mae", "rmse")
 RESAMPLES = 200
+SAMPLE_ROWS = 10_000
 
 
 def score(metric: Metric, labels: np.ndarray, predictions: np.ndarray, weights: np.ndarray | None = None) -> float:
@@ -49,6 +50,25 @@ def paired_gain(metric: Metric, labels: np.ndarray, new: np.ndarray, old: np.nda
         return gain(metric, score(metric, labels, new, weights), score(metric, labels, old, weights))
 
     return difference(None), float(np.nanstd([difference(weights) for weights in _resamples(len(labels), 30)]))
+
+
+def gain_with_error(metric: Metric, labels: np.ndarray, new: np.ndarray, old: np.ndarray) -> tuple[float, float]:
+    """As `paired_gain`, but quick on many rows: the standard error comes from a sample, scaled to their number."""
+    some = _sample(len(labels))
+    _, error = paired_gain(metric, labels[some], new[some], old[some])
+    difference = gain(metric, score(metric, labels, new), score(metric, labels, old))
+    return difference, error * (len(some) / len(labels)) ** 0.5
+
+
+def spread(metric: Metric, labels: np.ndarray, predictions: np.ndarray) -> float:
+    """The score's standard error on any number of such rows, times the square root of that number."""
+    some = _sample(len(labels))
+    scores = [score(metric, labels[some], predictions[some], weights) for weights in _resamples(len(some), 30)]
+    return float(np.nanstd(scores) * len(some) ** 0.5)
+
+
+def _sample(rows: int) -> np.ndarray:
+    return np.random.default_rng(0).permutation(rows)[:SAMPLE_ROWS]
 
 
 def _resamples(rows: int, count: int = RESAMPLES) -> Iterator[np.ndarray]:

@@ -14,10 +14,12 @@ class Target(BaseModel):
     type: TaskType
     metric: Metric
     classes: int = 0
+    non_negative: bool = False
+    """Whether predicted values stop at zero."""
 
     def predictions(self, raw: np.ndarray) -> np.ndarray:
         if self.type == "regression":
-            return raw
+            return np.maximum(raw, 0) if self.non_negative else raw
         return expit(raw) if self.type == "binary" else softmax(raw, axis=1)
 
     def raw(self, predictions: np.ndarray) -> np.ndarray:

@@ -75,7 +75,7 @@ def prune(
 
 def quick_recipe(target: Target, labels: np.ndarray, seed: int) -> Recipe:
     """What judges features. Unless it scales as the final model will, it favours those that only imitate scaling."""
-    return Recipe(variant="quick", scaled=target.metric == "mae" and _is_skewed(labels), seed=seed)
+    return Recipe(variant="quick", scaled=target.type == "regression" and _is_skewed(labels), seed=seed)
 
 
 def _is_skewed(labels: np.ndarray) -> bool:
@@ -106,9 +106,33 @@ def design(
         members = {recipes[0].model_copy(update={"variant": "quick"}): pruned}
     final = list(pruned.shares)[: max(map(len, names))]
     steps = {recipe: max(member.steps, USUAL_STEPS * member.is_cut) for recipe, member in members.items()}
+    return _blended(validator, folds, final, steps, pruned, members)
+
+
+def small(validator: Validator, folds: list[Fold], names: list[str], recipe: Recipe) -> Design:
+    """One learner on a few columns, measured and calibrated as a blend is."""
+    member = ranked = validator.evaluate(recipe, folds, [names] * len(folds))
+    if len(names) < 2:
+        ranked = replace(member, importance=[dict.fromkeys(names, 1.0)] * len(folds))
+    elif not member.shares:  # only trees say how much each column matters
+        trees = validator.evaluate(Recipe(variant="quick", seed=recipe.seed), folds[-1:], [names])
+        ranked = replace(member, importance=trees.importance * len(folds))
+    return _blended(validator, folds, names, {recipe: member.steps}, ranked, {recipe: member})
+
+
+def _blended(
+    validator: Validator,
+    folds: list[Fold],
+    names: list[str],
+    steps: dict[Recipe, int],
+    ranked: Evaluation,
+    members: dict[Recipe, Evaluation],
+) -> Design:
+    if ranked.target.type == "regression" and validator.labels.min() >= 0:
+        ranked = replace(ranked, target=ranked.target.model_copy(update={"non_negative": True}))
     trained_on = float(np.mean([len(fold.train) for fold in folds]))
     named = {str(recipe): evaluation for recipe, evaluation in members.items()}
-    return Design(final, steps, trained_on, *blend_members(pruned, named), named)
+    return Design(names, steps, trained_on, *blend_members(ranked, named), named)
 
 
 def blend_members(pruned: Evaluation, members: dict[str, Evaluation]) -> tuple[Blend, Evaluation]:

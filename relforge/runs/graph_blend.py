@@ -57,7 +57,7 @@ def blend_graph(
     budget: Budget,
     progress: Callable[[str], None],
 ) -> GraphBlend:
-    study, target, fold = bench.study, bench.study.target, bench.study.folds[0]
+    study, target, fold = bench.study, design.evaluation.target, bench.study.folds[0]
     val_rows, val_labels = study.rows.iloc[study.validation.holdout], study.labels[study.validation.holdout]
     verdict = GraphVerdict(model=name, features_val=design.fold_scores[-1])
 

@@ -13,7 +13,6 @@ from relforge.runs import records
 from relforge.runs.curves import Confusion, Curves, residuals
 from relforge.runs.drift import Bins, single_columns
 from relforge.tasks.examples import CUTOFF
-from relforge.tasks.task import Metric
 
 if TYPE_CHECKING:
     from relforge.runs.final import Final
@@ -24,7 +23,6 @@ ROWS_A_GROUP = 25
 MOST_GROUPS = 8
 CLASSES_SHOWN = 4
 EFFECT_ROWS = 20_000
-COMPARED_ROWS = 10_000
 
 
 class Group(BaseModel):
@@ -86,7 +84,7 @@ def write_summary(search: "Search", final: "Final", predictions: np.ndarray, pla
         shown_classes=shown,
         constant_val=constant_score("val"),
         constant_test=constant_score("test"),
-        gain_over_baseline=_gain(target.metric, truth, decided, plain),
+        gain_over_baseline=metrics.gain_with_error(target.metric, truth, decided, plain),
         curves=[Curves.of(*pair, is_class) for pair in zip(predicted.T, observed.T, strict=True)],
         residuals=[] if is_class else residuals(predictions, truth),
         confusion=confusion,
@@ -94,14 +92,6 @@ def write_summary(search: "Search", final: "Final", predictions: np.ndarray, pla
         periods={part: (times.min(), times.max()) for part, times in cutoffs},
     )
     records.write_text(search.folder / SUMMARY, summary.model_dump_json())
-
-
-def _gain(metric: Metric, labels: np.ndarray, new: np.ndarray, old: np.ndarray) -> tuple[float, float]:
-    """The standard error comes from a sample of a large test set, scaled to its size."""
-    some = np.random.default_rng(0).permutation(len(labels))[:COMPARED_ROWS]
-    _, error = metrics.paired_gain(metric, labels[some], new[some], old[some])
-    gain = metrics.gain(metric, metrics.score(metric, labels, new), metrics.score(metric, labels, old))
-    return gain, error * (len(some) / len(labels)) ** 0.5
 
 
 def _groups(code: Code, values: np.ndarray, predicted: np.ndarray, observed: np.ndarray) -> list[Group]:

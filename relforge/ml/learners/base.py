@@ -21,7 +21,7 @@ class Recipe(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    learner: Literal["lightgbm", "xgboost", "linear", "kernel"] = "lightgbm"
+    learner: Literal["lightgbm", "xgboost", "linear", "kernel", "multiple"] = "lightgbm"
     variant: Literal["plain", "quick", "paper", "random", "counts"] = "plain"
     scaled: bool = False
     seed: int = 0

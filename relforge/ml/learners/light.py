@@ -22,7 +22,8 @@ class LightGBM(Trees):
             self.state["level"] = self._find_level(x, y)
         scale, x = self._scale(x), self._read(x)
         parameters = self._parameters(*x.shape)
-        # Weighting by the scale makes the absolute error of the multiple equal that of the value.
+        # Weighting by the scale makes the absolute error of the multiple equal that of the value. Under squared
+        # error it makes a leaf's multiple its total value over its total scale, which keeps the mean right.
         weight = scale / scale.mean() if self.state.get("level") else None
         data = lightgbm.Dataset(x, y / scale, weight=weight, categorical_feature=self.categories, params=parameters)
         self.booster = lightgbm.Booster(parameters, data)
