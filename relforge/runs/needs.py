@@ -34,7 +34,7 @@ def needed_columns(
     """What the features, the `where` and a graph model read, with the keys and times that decide what they see."""
     schema, rule = manifest.database, manifest.visibility
     needed: Columns = {rule.entity: set()}
-    parts = [_read_by(feature, manifest) for feature in features]
+    parts = [read_by(feature, manifest) for feature in features]
     parts += _read_by_graph(graph, manifest) if graph else ()
     for part in [*parts, *(_read_by_where(manifest) if with_where else ())]:
         _add(needed, part)
@@ -145,7 +145,7 @@ def _narrowed(schema: Schema, name: str, needed: Columns, manifest: Manifest) ->
     )
 
 
-def _read_by(feature: Feature, manifest: Manifest) -> Columns:
+def read_by(feature: Feature, manifest: Manifest) -> Columns:
     """Errs towards too much: a name without a table counts for each of the query's tables that has it."""
     tree, entity = parse(feature.sql), manifest.visibility.entity
     aliases: Columns = {ENTITY: {entity}}
