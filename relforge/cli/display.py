@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from relforge.cli.console import err, out, plain
+from relforge.runs.report.scores import printed, verdict
 
 if TYPE_CHECKING:
     from relforge.graph.state import Event
@@ -35,14 +36,12 @@ def live_progress() -> Iterator[Callable[["Event"], None]]:
 def show_run(run: "Run") -> None:
     result = run.result
     out.print(Text(plain(run.manifest.task.sentence), "bold"), soft_wrap=True)
+    for alarm in result.alarms:
+        out.print(Text.assemble(("Alarm: ", "bold red"), plain(alarm)), soft_wrap=True)
+    out.print(Text(plain(verdict(run))), soft_wrap=True)
     scores = _table(result.metric, "validation", "test", "95% interval")
-    low, high = result.test_interval
-    scores.add_row("Relforge", number(result.val), number(result.test), f"{number(low)} to {number(high)}")
-    scores.add_row(
-        Text(f"{plain(run.manifest.task.entity)} table alone"),
-        number(result.baseline_val),
-        number(result.baseline_test),
-    )
+    for row in printed(run, number):
+        scores.add_row(*(Text(plain(cell)) for cell in row))
     top = _table(f"top features of {result.features}", "share")
     for column in run.kept.columns[:TOP_FEATURES]:
         top.add_row(Text(plain(column.meaning)), f"{column.importance:.1%}")

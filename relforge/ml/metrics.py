@@ -7,6 +7,14 @@ import numpy as np
 from relforge.tasks.task import Metric
 
 ERRORS = ("mae", "rmse")
+NAMES = {
+    "auroc": "AUROC",
+    "average_precision": "average precision",
+    "accuracy": "accuracy",
+    "macro_f1": "macro F1",
+    "mae": "MAE",
+    "rmse": "RMSE",
+}
 RESAMPLES = 200
 SAMPLE_ROWS = 10_000
 
@@ -27,6 +35,13 @@ def score(metric: Metric, labels: np.ndarray, predictions: np.ndarray, weights: 
     mentioned = np.bincount(labels, weights, size) + np.bincount(chosen, weights, size)
     # A class that is neither present nor predicted has no F1; this is scikit-learn's convention too.
     return float(np.mean(2 * right[mentioned > 0] / mentioned[mentioned > 0]))
+
+
+def in_words(value: float | None) -> str:
+    """A score as a reader should see it."""
+    if value is None:
+        return "undefined"
+    return f"{value:,.1f}" if abs(value) >= 100 else f"{value:.3g}" if 0 < abs(value) < 0.01 else f"{value:.3f}"
 
 
 def gain(metric: Metric, new: float, old: float) -> float:

@@ -39,6 +39,11 @@ class Final:
     sample_matrix: np.ndarray
     """Some of the encoded training rows."""
 
+    @property
+    def val_predictions(self) -> np.ndarray:
+        """From before the model was refitted on the validation rows."""
+        return self.model.card.target.predictions(self.design.evaluation.raw[-1])
+
 
 def fit_final(
     bench: Workbench, steps: Steps, test_rows: pd.DataFrame, recipe: Recipe | None = None, prune: bool = True
@@ -49,10 +54,15 @@ def fit_final(
         plan = training.single(bench.validator, bench.study.validation, everything, recipe or bench.recipe)
     else:
         plan = _design(bench, steps, prune)
+    return fit_design(bench, steps, plan, test_rows)
+
+
+def fit_design(bench: Workbench, steps: Steps, plan: Design, test_rows: pd.DataFrame, all_rows: bool = True) -> Final:
+    """Fit on train and validation. Without `all_rows`, the search's sample of a very large task is enough."""
     study, codes = bench.study, bench.validator.codes(plan.names)
     kept, names = _name(bench, steps, [code.name for code in codes], plan.evaluation.shares)
     public = [code.model_copy(update={"name": names[code.name]}) for code in codes]
-    others = study.other_rows.iloc[: _affordable_rows(bench, steps, codes, len(test_rows))]
+    others = study.other_rows.iloc[: _affordable_rows(bench, steps, codes, len(test_rows)) if all_rows else 0]
     labels = np.concatenate([study.labels, study.other_labels[: len(others)]])
     known, searched, tested = None, bench.validator.columns, bench.test_columns
     if labelled := {feature.id for step in steps for feature in step if LABELS in feature.sql}.intersection(

@@ -4,19 +4,24 @@ import numpy as np
 import pandas as pd
 
 from relforge.features.edit import pretty
+from relforge.features.feature import Feature
 from relforge.features.rows import SNAPSHOT
 from relforge.graph.state import Event, kept_steps
-from relforge.ml import metrics
+from relforge.ml import metrics, training
+from relforge.ml.checks import Scored
 from relforge.ml.rdl.mixing import mix
 from relforge.runs import records
+from relforge.runs.alarms import find_alarms
 from relforge.runs.checksums import write_checksums
-from relforge.runs.final import Final, fit_final
+from relforge.runs.final import Final, fit_design, fit_final
 from relforge.runs.graph_blend import GraphBlend, blend_graph
-from relforge.runs.records import KeptFeatures, Result, Seconds, Usage
+from relforge.runs.records import KeptFeatures, Result, Rule, RuleVerdict, Seconds, Usage
 from relforge.runs.report import write_report
 from relforge.runs.run import Run
 from relforge.runs.scorer import prediction_column
 from relforge.runs.search import Search
+from relforge.runs.simple_rule import Candidate, best_rule, rule_wins
+from relforge.runs.steering import dropped_values
 from relforge.runs.summary import SUMMARY, write_summary
 from relforge.tools.workbench import TOO_LATE
 
@@ -27,8 +32,11 @@ SQL_HEADER = """\
 """
 
 
-def finish(search: Search, settled: bool = False) -> Run:
-    """With `settled`, the model reads exactly the features after the first step, which is only the baseline."""
+def finish(search: Search, settled: bool = False, rule: Rule | None = None) -> Run:
+    """With `settled`, the model reads exactly the features after the first step, which is only the baseline.
+
+    With `rule` too, those features are that simple rule's, and the model is the rule.
+    """
     bench, examples, state, folder = search.bench, search.examples, search.state, search.folder
     steps, is_test = kept_steps(state), examples.split == "test"
     test_rows = examples.rows[is_test].reset_index(drop=True)
@@ -36,8 +44,13 @@ def finish(search: Search, settled: bool = False) -> Run:
     if skipped := sum(trial["error"] == TOO_LATE for trial in state["trials"] if trial["round"] == 1):
         search.notices.append(f"The time budget left {skipped} of the first round's queries untried. Allow more time.")
         search.report(Event(0, "notice", search.notices[-1]))
+    is_rule = rule is not None
     baseline = fit_final(bench, steps[:1], test_rows, bench.recipe)
-    final = fit_final(bench, steps[settled:], test_rows, prune=not settled)
+    rule, simple = _fit_rule(search, test_rows, rule, steps[-1])
+    searched = simple if is_rule else fit_final(bench, steps[settled:], test_rows, prune=not settled)
+    final = searched
+    if not settled and search.settings.preset != "paper" and rule_wins(simple.design, searched.design):
+        final = simple
     graph = _graph(search, final, test_rows)
 
     (folder / records.RESULT).unlink(missing_ok=True)
@@ -46,8 +59,8 @@ def finish(search: Search, settled: bool = False) -> Run:
     records.write_text(folder / "features.sql", readable_sql(final.features))
     if final.training_labels is not None:
         final.training_labels.to_parquet(folder / records.LABELS, index=False)
-    labels, target, blend = examples.labels[is_test], bench.study.target, final.model.card.blend
-    predictions, val = final.model.predict(final.test_matrix), target.predictions(final.design.evaluation.raw[-1])
+    labels, target, blend = examples.labels[is_test], final.model.card.target, final.model.card.blend
+    predictions, val = final.model.predict(final.test_matrix), final.val_predictions
     weights = blend.weights
     if graph and graph.model:
         graph.model.save(folder / records.MODEL)
@@ -58,17 +71,33 @@ def finish(search: Search, settled: bool = False) -> Run:
     column = prediction_column(final.model.card, predictions, examples.classes)
     test_rows.assign(prediction=column).to_parquet(folder / "predictions.parquet", index=False)
     _validation_rows(search, final, val).to_parquet(folder / "validation.parquet", index=False)
-    decided = blend.decisions(predictions)
     plain = baseline.model.card.blend.decisions(baseline.model.predict(baseline.test_matrix))
     write_summary(search, final, predictions, plain)
 
+    constant = target.constant(examples.labels[examples.split == "train"])
+    on_val = Scored.of(final.design, bench.study.labels[bench.study.validation.holdout], val, constant)
+    on_test = Scored.of(final.design, labels, predictions, constant)
+    by_rule = Scored.of(simple.design, labels, simple.model.predict(simple.test_matrix), constant)
+    gain, gain_error = metrics.gain_with_error(examples.metric, labels, on_test.decisions, by_rule.decisions)
     ledger, fold_scores = search.ledger, final.design.fold_scores
     result = Result(
+        alarms=find_alarms(search, final, on_val, on_test, by_rule if rule.kind in ("past", "average") else None),
         type=examples.type,
         metric=examples.metric,
-        val=metrics.score(examples.metric, bench.study.labels[bench.study.validation.holdout], blend.decisions(val)),
-        test=metrics.score(examples.metric, labels, decided),
-        test_interval=metrics.interval(examples.metric, labels, decided),
+        val=on_val.score,
+        test=on_test.score,
+        test_interval=metrics.interval(examples.metric, labels, on_test.decisions),
+        simple_val=simple.design.fold_scores[-1],
+        simple_test=by_rule.score,
+        simple_rule=RuleVerdict(
+            kind=rule.kind,
+            description=rule.description,
+            recipe=rule.recipe,
+            used=final is simple,
+            searched_val=None if is_rule else searched.design.fold_scores[-1],
+            gain=gain,
+            gain_error=gain_error,
+        ),
         fold_scores=list(fold_scores),
         baseline_val=baseline.design.fold_scores[-1],
         baseline_test=metrics.score(examples.metric, labels, plain),
@@ -110,6 +139,14 @@ def readable_sql(features: KeptFeatures) -> str:
         # One line each, whatever the text holds, so that none of it can leave its comment.
         parts.append("".join(f"-- {' '.join(note.splitlines())}\n" for note in notes) + f"{pretty(feature.sql)};\n")
     return "\n".join(parts)
+
+
+def _fit_rule(search: Search, test_rows: pd.DataFrame, rule: Rule | None, kept: list[Feature]) -> tuple[Rule, Final]:
+    """The best simple rule, or else the given one on the `kept` features."""
+    bench = search.bench
+    chosen = Candidate(rule, kept, bench.columns(kept)) if rule else best_rule(bench, dropped_values(search))
+    plan = training.small(bench.validator, bench.study.final_folds, chosen.names, chosen.rule.recipe)
+    return chosen.rule, fit_design(bench, [chosen.features], plan, test_rows, all_rows=False)
 
 
 def _graph(search: Search, final: Final, test_rows: pd.DataFrame) -> GraphBlend | None:

@@ -10,6 +10,7 @@ from relforge.database.schema import Schema
 from relforge.database.visibility import Visibility
 from relforge.errors import InputError
 from relforge.features.feature import Feature
+from relforge.ml.learners import Recipe
 from relforge.settings import Settings
 from relforge.tasks.task import Metric, Task, TaskType
 
@@ -17,6 +18,7 @@ FORMAT_VERSION = 1
 MANIFEST, RESULT, FEATURES = "run.json", "result.json", "features.json"
 MODEL, LABELS, TRIALS, EXCHANGES = "model", "training_labels.parquet", "trials.jsonl", "exchanges.jsonl"
 Record = TypeVar("Record", bound=BaseModel)
+RuleKind = Literal["activity", "past", "average", "column", "group", "constant"]
 
 
 class Manifest(BaseModel):
@@ -77,16 +79,43 @@ class GraphVerdict(BaseModel):
     """Its mean raw prediction, from which explanations measure its push."""
 
 
+class Rule(BaseModel):
+    """A model so simple that it needs no search."""
+
+    kind: RuleKind
+    description: str
+    recipe: Recipe
+
+
+class RuleVerdict(Rule):
+    """How a run compares with its simple rule."""
+
+    used: bool
+    """Whether the rule won, and is the run's model."""
+    searched_val: float | None
+    """The validation score of the model of the search's features."""
+    gain: float | None
+    """The run's gain over the rule on the test rows."""
+    gain_error: float | None
+    """Its standard error."""
+
+
 class Result(BaseModel):
     """How a run ended. It is written last, so a folder that has it is complete."""
 
     format_version: int = FORMAT_VERSION
+    alarms: list[str] = []
+    """Reasons not to trust the run."""
     type: TaskType
     metric: Metric
     val: float | None
     test: float | None
     """None where the metric is undefined, as AUROC is on one class."""
     test_interval: tuple[float | None, float | None]
+    simple_val: float | None = None
+    simple_test: float | None = None
+    simple_rule: RuleVerdict | None = None
+    """None in a run from before there were simple rules."""
     fold_scores: list[float | None]
     """The features' final design on each fold within the training rows, and then on the validation rows."""
     baseline_val: float | None

@@ -118,6 +118,11 @@ def adopt_settings(folder: Path, settings: Settings) -> None:
         records.write(path, records.read(path, records.Manifest).model_copy(update={"settings": settings}))
 
 
+def dropped_values(search: Search) -> set[bytes]:
+    """The fingerprints of the columns that the user dropped."""
+    return _fingerprints(search, [trial.feature for trial in _dropped(search)])
+
+
 def _prepared(search: Search, task: Task) -> Examples:
     with closing(open_engine(search.bench.timeline.engine.database)) as engine:
         return prepare(engine, task, search.settings.seed)

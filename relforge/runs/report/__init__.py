@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from relforge import jsonl
+from relforge.ml import metrics
 from relforge.runs import records
 from relforge.runs.report import charts, scores
 from relforge.runs.report.queries import Reading
@@ -69,7 +70,8 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "score": scores.number,
+        "score": metrics.in_words,
+        "metric": metrics.NAMES.get,
         "count": "{:,}".format,
         "share": "{:.1%}".format,
         "day": "{:%Y-%m-%d}".format,

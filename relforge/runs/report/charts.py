@@ -9,8 +9,9 @@ import numpy as np
 from relforge.charts import Axis, Series, plot
 from relforge.charts.axis import short
 from relforge.charts.svg import COLOURS, MUTED
+from relforge.ml.metrics import NAMES
 from relforge.runs.explain import in_words
-from relforge.runs.report.scores import METRICS, number
+from relforge.runs.report.scores import number
 from relforge.runs.summary import Group
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ def by_round(run: "Run") -> str:
     rounds = list(range(len(scores)))
     ticks = {float(i): str(i) if i else "start" for i in rounds[:: len(scores) // 10 + 1]}
     line = Series("", rounds, scores, "both", [number(score) for score in scores])
-    return plot("Score by round", [line], Axis("round", ticks=ticks), Axis(METRICS[run.result.metric]), height=200)
+    return plot("Score by round", [line], Axis("round", ticks=ticks), Axis(NAMES[run.result.metric]), height=200)
 
 
 def effect(run: "Run", name: str) -> str:
