@@ -58,7 +58,8 @@ def refit(
         search.outcome = initial_state(0)
         search.outcome["steps"] = [[feature.model_dump() for feature in step] for step in steps]
         search.outcome["stopped"] = "the features were taken from an earlier run"
-        return finish(search, settled=True)
+        rule = run.result.simple_rule
+        return finish(search, settled=True, rule=rule if rule and rule.used else None)
 
 
 def _undated(task: Task) -> Task:
