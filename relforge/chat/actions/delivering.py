@@ -17,6 +17,7 @@ from relforge.chat.session import STEERED_AFTER_TEST, Session
 from relforge.features.export.dialects import dialect_named
 from relforge.runs import records
 from relforge.runs.output import check_output, write_batches
+from relforge.runs.report.scores import printed, verdict
 from relforge.tasks.rows import eligible_rows
 from relforge.tools.aggregates import MIN_ROWS
 
@@ -42,13 +43,10 @@ class Finish(Action):
         if copy:
             shutil.copytree(run.folder, copy, ignore=shutil.ignore_patterns(".*"), dirs_exist_ok=True)
         session.saved.test_seen, result = True, run.result
-        interval = " to ".join(map(_score, result.test_interval))
-        rows = [
-            (f"{result.features} features", _score(result.val), _score(result.test), interval),
-            (f"{run.manifest.task.entity} alone", _score(result.baseline_val), _score(result.baseline_test), ""),
-        ]
         return [
-            Grid((result.metric, "validation", "test", "95% interval"), rows, needs="user"),
+            *(Line(f"Alarm: {alarm}", "notice", needs="user") for alarm in result.alarms),
+            Line(verdict(run), needs="user"),
+            Grid((result.metric, "validation", "test", "95% interval"), printed(run, _score), needs="user"),
             hint("These rows were kept out of the search, so their scores differ from those that it showed."),
             Aside(f"The final model has {result.features} features. No model is sent its test score."),
             Aside(f"Its {result.metric} on the validation rows is {_score(result.val)}.", needs="stats"),
