@@ -30,6 +30,8 @@ class LightGBM(Trees):
         held, margin = np.ascontiguousarray(self._read(holdout)), np.zeros(1)
         for step in range(PAPER_STEPS if self.recipe.variant == "paper" else MAX_STEPS):
             start = self.booster.current_iteration()
+            if step:  # LightGBM's silence is set for each thread, and this step may run in one that has not heard of it
+                self.booster.predict(x[:1], num_iteration=1, num_threads=self.threads, verbose=-1)
             for _ in range(self.stride):
                 self.booster.update()
             if step and self.booster.current_iteration() == start:
