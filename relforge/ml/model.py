@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from relforge.ml.blend import Blend
 from relforge.ml.encoding import Code, spans
 from relforge.ml.learners import LEARNERS, Learner, Recipe
+from relforge.ml.outliers import Outliers
 from relforge.ml.target import Target
 
 ROWS_AT_ONCE = 50_000
@@ -19,6 +20,7 @@ class ModelCard(BaseModel):
     codes: list[Code]
     recipes: list[Recipe]
     blend: Blend
+    outliers: Outliers | None = None
 
 
 @dataclass(frozen=True)
@@ -34,14 +36,21 @@ class Model:
             parts.append(
                 np.broadcast_to(raw, (len(rows), target.classes) if target.type == "multiclass" else len(rows))
             )
-        return target.predictions(np.concatenate(parts))
+        predictions = target.predictions(np.concatenate(parts))
+        if outliers := self.card.outliers:
+            return np.where(outliers.among(x), outliers.values(x), predictions)
+        return predictions
 
     def contributions(self, x: np.ndarray) -> np.ndarray:
         """SHAP values on the raw scale: rows x classes (or 1) x codes. A bag's items are summed."""
         weights = self.card.blend.weights
         if not self.learners:
             return np.zeros((len(x), 1, len(self.card.codes)))
-        total = sum(weights[str(learner.recipe)] * learner.contributions(x) for learner in self.learners)
+        total = np.asarray(sum(weights[str(learner.recipe)] * learner.contributions(x) for learner in self.learners))
+        if outliers := self.card.outliers:
+            rows = outliers.among(x)
+            total[rows] = 0
+            total[rows, 0, outliers.column] = outliers.values(x)[rows]
         return np.add.reduceat(total, [span.start for span in spans(self.card.codes)], axis=2)
 
     def save(self, folder: Path) -> None:

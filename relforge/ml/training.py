@@ -15,6 +15,7 @@ from relforge.ml.folds import Fold, thin_common_class
 from relforge.ml.learners import LEARNERS, Learner, Recipe
 from relforge.ml.learners.trees import Trees
 from relforge.ml.model import Model, ModelCard
+from relforge.ml.outliers import find_outliers
 from relforge.ml.target import Target
 from relforge.ml.validation import CORES, Evaluation, Validator, threads_each
 
@@ -149,6 +150,10 @@ def refit(plan: Design, codes: list[Code], x: np.ndarray, labels: np.ndarray, de
     if not codes:
         blend = blend.model_copy(update={"weights": {}, "bias": np.atleast_1d(target.constant(labels)).tolist()})
         return Model(ModelCard(target=target, codes=[], recipes=[], blend=blend), [])
+    outliers = find_outliers(codes, x, labels, plan.evaluation) if target.non_negative else None
+    if outliers:
+        usual = ~outliers.among(x)
+        x, labels = x[usual], labels[usual]
     growth = len(labels) / plan.trained_on
     if target.type == "binary":
         size = max(LEAST_THINNED, ROWS_A_RARE_ROW * min(np.bincount(labels, minlength=2)))
@@ -174,4 +179,4 @@ def refit(plan: Design, codes: list[Code], x: np.ndarray, labels: np.ndarray, de
 
     with ThreadPoolExecutor(CORES) as pool, threadpool_limits(threads, "blas"):
         list(pool.map(fit, range(len(learners)), learners))
-    return Model(ModelCard(target=target, codes=codes, recipes=recipes, blend=blend), learners)
+    return Model(ModelCard(target=target, codes=codes, recipes=recipes, blend=blend, outliers=outliers), learners)
