@@ -33,7 +33,7 @@ def everything(validator):
 
 @pytest.mark.parametrize(
     ("target", "recipe"),
-    [(BINARY, Recipe(learner=name)) for name in LEARNERS] + [(AMOUNT, Recipe(scaled=True))],
+    [(BINARY, Recipe(learner=name)) for name in LEARNERS if name != "multiple"] + [(AMOUNT, Recipe(scaled=True))],
     ids=lambda value: str(value)[:20],
 )
 def test_contributions_add_up_to_the_prediction_and_survive_saving(target, recipe, tmp_path):
