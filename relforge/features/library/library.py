@@ -10,10 +10,10 @@ from relforge.features.edit import narrow
 from relforge.features.feature import ENTITY, Feature
 from relforge.features.library import basic, deeper
 from relforge.features.library.catalog import Catalog
-from relforge.features.library.drafting import Output, draft, name, slug
+from relforge.features.library.drafting import Output, draft, name
 from relforge.features.library.events import BUSY_KEY_EVENTS, Events, events_of, narrowed
 from relforge.features.library.paths import Path, entity_path, explore, join, sharing
-from relforge.features.rewrite import parse
+from relforge.features.library.simple import own_past
 
 ALL_STATISTICS = tuple(basic.STATISTICS)
 MAX_TIMED_MEASURES = 24
@@ -50,10 +50,7 @@ class Library:
     def _first_looks(self) -> list[Feature]:
         catalog = self.catalog
         features = self.baseline()
-        features += [
-            Feature(name=slug(said), sql=sql, reason=said, meanings={parse(sql).named_selects[0]: said})
-            for said, sql in catalog.history
-        ]
+        features += own_past(catalog)
         features += basic.calendar(catalog) + basic.bags(events_of(catalog, self._itself)[0])
         for path in self._paths:
             if self._is_near(path):
