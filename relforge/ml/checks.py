@@ -49,7 +49,7 @@ class Scored:
     @cached_property
     def guesses(self) -> np.ndarray:
         """What chance predicts."""
-        if self.target.metric == "macro_f1":  # which pays more for guessing at random than for one class throughout
+        if self.target.metric in ("macro_f1", "average_precision"):  # these pay more for a random guess than a constant
             return np.random.default_rng(0).permutation(self.decisions)
         return self.target.predictions(np.broadcast_to(self.constant, (len(self.labels), *self.constant.shape)))
 

@@ -11,8 +11,11 @@ import relforge
 from relforge.cli.display import show_run
 from relforge.database.schema import Schema
 from relforge.features.feature import Feature
+from relforge.runs import steering
 from relforge.runs.alarms import doubtful_gain
+from relforge.runs.finish import finish
 from relforge.runs.records import KeptColumn, KeptFeatures
+from relforge.runs.search import Search
 from relforge.runs.sources import column_sources
 
 PUMPS, DAYS = 40, 84
@@ -83,6 +86,27 @@ def test_the_paper_keeps_its_own_model_and_orphans_raise_an_alarm(tmp_path, caps
     assert alarm.startswith("30% of the keys in fills.pump match no row of pumps")
     for text in (shown(run, capsys), (tmp_path / "report.html").read_text(), run._repr_html_()):
         assert text.index(alarm) < text.index("simple rule")
+
+
+def test_a_rule_reads_nothing_that_the_user_dropped(run, tmp_path):
+    (query,), (column,) = run.kept.queries, run.kept.columns
+    with Search(station(), run.manifest.task, tmp_path, run.manifest.settings) as search:
+        steering.drop(search, [(query, column.name)])
+        assert column.meaning not in {kept.meaning for kept in finish(search).kept.columns}
+
+
+def test_a_constant_that_wins_can_be_scored_and_refitted(tmp_path):
+    """The column helps on the training rows and misleads on all others."""
+    rng, split = np.random.default_rng(0), np.repeat(["train", "val", "test"], 150)
+    lots = pd.DataFrame({"lot": range(450), "size": rng.normal(size=450)})
+    price = np.where(split == "train", 1, -1) * lots["size"] + rng.normal(size=450)
+    task = relforge.Task(entity="lots", labels=pd.DataFrame({"lot": lots.lot, "label": price, "split": split}))
+    run = relforge.run({"lots": lots}, task, tmp_path / "first", rounds=1)
+    assert run.result.simple_rule.used and not run.kept.columns
+    assert [alarm.partition(":")[0] for alarm in run.result.alarms] == ["There is no clear lift over chance"]
+    again = relforge.refit(run, {"lots": lots}, tmp_path / "again", task=task)
+    predictions = again.predict({"lots": lots}, lots[["lot"]], explain=True).prediction
+    assert predictions.to_numpy() == pytest.approx(np.median(price[:300]))
 
 
 def test_a_static_task_is_compared_with_its_best_group(tmp_path):
