@@ -27,7 +27,8 @@ def link_facts(timeline: Timeline, link: Relationship) -> LinkFacts:
     key = ", ".join(f"c.{quote(column)}" for column in link.columns)
     empty = " OR ".join(f"c.{quote(column)} IS NULL" for column in link.columns)
     found = f"p.{quote(link.key[0])} IS NOT NULL"
-    early, own, theirs = "NULL::BOOLEAN", tables[link.child].time, tables[link.parent].time
+    unknown = "nullif(TRUE, TRUE)"  # a NULL of a type that Spark's translator can tell
+    early, own, theirs = unknown, tables[link.child].time, tables[link.parent].time
     if own and theirs:
         # A bare date could be any moment of its day.
         parent_time = f"p.{quote(theirs)}"
