@@ -7,7 +7,7 @@ import os
 import shutil
 import sys
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ import pytest
 
 import relforge
 from relforge.cli import main
+from relforge.database.links import link_facts
 from relforge.database.profile import profile
 from relforge.database.visibility import Timeline, Visibility
 from relforge.engines import open_computer, open_engine, open_worker
@@ -215,6 +216,16 @@ def test_profiles_are_those_of_duckdb(engines):
     for table in expected:
         for name, column in expected[table].columns.items():
             assert asdict(found[table].columns[name]) == asdict(column) | {"mean": pytest.approx(column.mean)}
+
+
+def test_orphans_are_counted_as_on_duckdb(engines):
+    def facts(timeline):
+        (link,) = timeline.relationships
+        to_dated_rows = replace(link, columns=("stars",), parent="orders", key=("id",))
+        return link_facts(timeline, link), link_facts(timeline, to_dated_rows)
+
+    expected, found = map(facts, timelines(engines))
+    assert found == expected
 
 
 def test_the_statistics_of_the_library_are_those_of_duckdb(engines):
