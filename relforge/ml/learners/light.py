@@ -22,13 +22,16 @@ class LightGBM(Trees):
             self.state["level"] = self._find_level(x, y)
         scale, x = self._scale(x), self._read(x)
         parameters = self._parameters(*x.shape)
-        # Weighting by the scale makes the absolute error of the multiple equal that of the value.
+        # Weighting by the scale makes the absolute error of the multiple equal that of the value. Under squared
+        # error it makes a leaf's multiple its total value over its total scale, which keeps the mean right.
         weight = scale / scale.mean() if self.state.get("level") else None
         data = lightgbm.Dataset(x, y / scale, weight=weight, categorical_feature=self.categories, params=parameters)
         self.booster = lightgbm.Booster(parameters, data)
         held, margin = np.ascontiguousarray(self._read(holdout)), np.zeros(1)
         for step in range(PAPER_STEPS if self.recipe.variant == "paper" else MAX_STEPS):
             start = self.booster.current_iteration()
+            if step:  # LightGBM's silence is set for each thread, and this step may run in one that has not heard of it
+                self.booster.predict(x[:1], num_iteration=1, num_threads=self.threads, verbose=-1)
             for _ in range(self.stride):
                 self.booster.update()
             if step and self.booster.current_iteration() == start:
