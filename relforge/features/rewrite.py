@@ -6,7 +6,7 @@ from sqlglot import exp, parse_one
 
 from relforge.database.sql import quote
 from relforge.database.visibility import Timeline
-from relforge.features.feature import ENTITY, LABELS
+from relforge.features.feature import ENTITY, LABELS, Feature
 
 ROW = "_rf_row"
 CONTEXT = "_rf_e"
@@ -37,6 +37,11 @@ def find_table(timeline: Timeline, name: str) -> str | None:
 def base_tables(query: exp.Expr) -> list[exp.Table]:
     """The references to stored tables, as opposed to CTEs."""
     return [table for table in query.find_all(exp.Table) if table.name and not _names_a_cte(table)]
+
+
+def reads_labels(feature: Feature) -> bool:
+    """Whether the query reads the table of training labels. A column or a text may have that name too."""
+    return any(table.name == LABELS for table in base_tables(parse(feature.sql)))
 
 
 def entity_columns(query: exp.Expr) -> list[exp.Column]:

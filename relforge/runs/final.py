@@ -11,8 +11,9 @@ import pandas as pd
 from relforge.engines import open_computer, open_worker
 from relforge.features.compute import require
 from relforge.features.edit import narrow, output_names
-from relforge.features.feature import LABELS, Feature
+from relforge.features.feature import Feature
 from relforge.features.library.drafting import slug
+from relforge.features.rewrite import reads_labels
 from relforge.features.values import Column, Values
 from relforge.ml import training
 from relforge.ml.encoding import Code, matrix
@@ -38,6 +39,8 @@ class Final:
     test_matrix: np.ndarray
     sample_matrix: np.ndarray
     """Some of the encoded training rows."""
+    sample_rows: pd.DataFrame
+    """Their keys and cutoffs."""
 
 
 def fit_final(
@@ -55,7 +58,7 @@ def fit_final(
     others = study.other_rows.iloc[: _affordable_rows(bench, steps, codes, len(test_rows))]
     labels = np.concatenate([study.labels, study.other_labels[: len(others)]])
     known, searched, tested = None, bench.validator.columns, bench.test_columns
-    if labelled := {feature.id for step in steps for feature in step if LABELS in feature.sql}.intersection(
+    if labelled := {feature.id for step in steps for feature in step if reads_labels(feature)}.intersection(
         code.name.partition(":")[0] for code in codes
     ):
         # These features now read the validation labels too, so every row's values change.
@@ -70,7 +73,7 @@ def fit_final(
         done += len(rows)
     model = training.refit(plan, public, x[: len(labels)], labels, bench.budget.at(FITTING_ENDS))
     sample = np.unique(np.linspace(0, len(labels) - 1, SAMPLE_ROWS).astype(int))
-    return Final(kept, plan, model, known, x[len(labels) :], x[sample])
+    return Final(kept, plan, model, known, x[len(labels) :], x[sample], pd.concat([study.rows, others]).iloc[sample])
 
 
 def _design(bench: Workbench, steps: Steps, prune: bool) -> Design:
