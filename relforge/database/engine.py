@@ -93,6 +93,13 @@ class Engine:
         self.execute(f"CREATE OR REPLACE TABLE {quote(name)} AS FROM _rf_incoming")
         self._cursor.unregister("_rf_incoming")
 
+    def replace_columns(self, table: str, values: dict[str, str]) -> None:
+        """From now on, `raw.<table>` gives these columns as these expressions over its own. Call it once a table."""
+        before = quote(f"_rf_stored_{table}")
+        listed = ", ".join(f"{values.get(name, quote(name))} AS {quote(name)}" for name in self.types[table])
+        self.execute(f"ALTER VIEW raw.{quote(table)} RENAME TO {before}")
+        self.execute(f"CREATE VIEW raw.{quote(table)} AS SELECT {listed} FROM raw.{before}")
+
     def interrupt(self) -> None:
         """Stop the queries that are running on any thread."""
         for cursor in list(self._cursors):

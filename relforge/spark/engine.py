@@ -81,6 +81,11 @@ class SparkEngine(Engine):
         self._copy.store(name, data)
         self._forget(("", name))
 
+    def replace_columns(self, table: str, values: dict[str, str]) -> None:
+        listed = ", ".join(f"{values.get(name, quote(name))} AS {quote(name)}" for name in self.types[table])
+        self._frames = {**self._frames, table: self.dataframe(f"SELECT {listed} FROM raw.{quote(table)}")}
+        del self._views["raw", table]  # it stays published, since the new frame reads it
+
     def interrupt(self) -> None:
         for tag in list(self._deadlines):
             self._deadlines[tag] = 0
