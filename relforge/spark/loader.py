@@ -24,6 +24,7 @@ _CONVERSIONS = {
     ("BOOLEAN", "DOUBLE"): "{0}",
     ("BIGINT", "DOUBLE"): "{0}",
     ("VARCHAR", "DOUBLE"): "TRY_CAST({0} AS DOUBLE)",
+    ("BOOLEAN", "VARCHAR"): _AS_TEXT,
     ("BIGINT", "VARCHAR"): _AS_TEXT,
     ("DOUBLE", "VARCHAR"): _AS_TEXT,
 }

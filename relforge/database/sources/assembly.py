@@ -6,7 +6,7 @@ from dataclasses import replace
 from relforge.database.database import Database
 from relforge.database.schema import ROW_NUMBER, Schema, Table
 from relforge.database.schema_file import check_table, spell_keys
-from relforge.database.sources.conversion import Request, Want
+from relforge.database.sources.conversion import ANY_AS_TEXT, Request, Want
 from relforge.database.sources.loader import Loaded, Loader
 from relforge.database.sources.selection import source_table, within_limit
 from relforge.database.sources.source import Source, find, fold
@@ -89,6 +89,7 @@ class Assembly:
             for column, kind in types.items()
             if not find(column, table.ignore)
         }
+        wants |= {column: Want("VARCHAR") for column, want in wants.items() if want.kind == ANY_AS_TEXT}
         wants |= {fold(c): Want(types[c]) for c in table.primary_key if c in types}
         wants |= {fold(column): Want("TIMESTAMP") for column in _clocks(table)}
         named = (*keys, *_clocks(table), *table.known_at, *table.ignore, *table.types) if self._stored else ()

@@ -19,13 +19,15 @@ from relforge.errors import InputError
 
 SAMPLE_ROWS = 200
 MAX_UNREADABLE_DATES = 0.1
+ANY_AS_TEXT = "any as text"
+"""In place of a trained type: the column is read as text, however it is stored."""
 Options = dict[str | None, Reading]
 
 NOUNS = {"BIGINT": "whole numbers", "DOUBLE": "numbers", "BOOLEAN": "true or false", "TIMESTAMP": "dates or times"}
 _CHOICES = {"date_order": ("day_first", "month_first"), "decimal_mark": ("point", "comma")}
 _BOOLEAN = (
-    "CASE WHEN lower(<v>) IN ('true', 't', 'yes', '1', '1.0') THEN true "
-    "WHEN lower(<v>) IN ('false', 'f', 'no', '0', '0.0') THEN false END"
+    "CASE WHEN lower(<v>) IN ('true', 't', 'yes', 'y', '1', '1.0') THEN true "
+    "WHEN lower(<v>) IN ('false', 'f', 'no', 'n', '0', '0.0') THEN false END"
 )
 
 
@@ -140,6 +142,9 @@ class Conversion:
             return {None: Reading(kind, f"{quote(name)}::{kind}")}
         if kind == "TIMESTAMP":
             return date_readings(column, wanted=True)
+        is_words = held == "VARCHAR" and column.sample[0].isalpha()
+        if kind in NUMBER_TYPES and is_words and not (flags := column.attempt(kind, f"({_BOOLEAN})::{kind}")).misfits:
+            return {None: flags}
         if kind in NUMBER_TYPES:
             options = number_readings(column, wanted=True) or {None: column.attempt(kind, "TRY_CAST(<v> AS DOUBLE)")}
             if held != "VARCHAR":
