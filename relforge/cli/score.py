@@ -31,6 +31,9 @@ def add_parser(commands: Any) -> None:
         parser.add_argument(
             "--in-database", action="store_true", help="let PostgreSQL, MySQL or DuckDB compute the features"
         )
+        parser.add_argument(
+            "--skip-checks", action="store_true", help="go on despite a stale feed, lost keys or times, or no rows"
+        )
         parser.set_defaults(handler=_score, predicting=parser is predict, write_table=None)
     predict.add_argument("--explain", action="store_true", help="add each row's top reasons, in words")
     predict.add_argument("--write-table", metavar="NAME", help="add the predictions to SOURCE as a new table")
@@ -44,7 +47,7 @@ def add_run_and_source(parser: ArgumentParser) -> None:
 
 
 def _score(args: Namespace) -> None:
-    from relforge.cli.console import err, out, plain
+    from relforge.cli.console import out, plain
     from relforge.runs.output import check_output, spooled, write_batches
     from relforge.runs.run import load
 
@@ -61,22 +64,17 @@ def _score(args: Namespace) -> None:
         from relforge.runs.write_back import NewTable
 
         table = NewTable(args.source, args.write_table)
-    meter, options = run.drift_meter(), {"at": args.at, "schema": args.schema, "features_only": not args.predicting}
+    meter = run.drift_meter()
+    options = {"at": args.at, "schema": args.schema, "skip_checks": args.skip_checks}
+    options["features_only"] = not args.predicting
 
     def frames() -> Iterator["pd.DataFrame"]:
         with loading_bar() as progress:
             for batch in run.batches(
                 args.source, args.rows, progress=progress, in_database=args.in_database, **options
             ):
-                if args.at and batch.rows.empty:
-                    why = (
-                        f" passes the task's `where` ({run.manifest.task.where})"
-                        if run.manifest.task.where
-                        else " exists"
-                    )
-                    err.print(plain(f"No row of {run.manifest.task.entity}{why} at {args.at}. Try another --at."))
                 if args.predicting:
-                    meter.add(batch.matrix)
+                    meter.add_batch(batch)
                 yield batch.predictions(args.explain) if args.predicting else batch.features()
 
     with spooled(frames()) if table else nullcontext((0, frames)) as (rows, scored):
@@ -94,7 +92,7 @@ def _score_on_spark(args: Namespace, run: "Run", source: Any) -> None:
 
     table = None if args.write_table is None else source.new_table(args.write_table)
     wanted = {"explain": args.explain} if args.predicting else {"features_only": True}
-    scored = run.distributed(source, args.rows, at=args.at, schema=args.schema, **wanted)
+    scored = run.distributed(source, args.rows, at=args.at, schema=args.schema, skip_checks=args.skip_checks, **wanted)
     if args.out:
         out.print(plain(f"Wrote {write_batches(scored.frames(), args.out):,} rows to {args.out}."), soft_wrap=True)
     if table:
@@ -107,12 +105,17 @@ def _score_on_spark(args: Namespace, run: "Run", source: Any) -> None:
 def _show_drift(run: "Run", drift: "pd.DataFrame") -> None:
     from relforge.cli.console import err, plain
 
-    changes = dict(drift.loc[drift["drifted"], ["feature", "change"]].to_numpy())
-    if not (drifted := [column for column in run.kept.columns if column.name in changes]):
-        return
-    lines = [
-        f"{len(drifted)} of {len(drift)} features, with {sum(c.importance for c in drifted):.0%} of the model's gain, "
-        "have drifted from training. `relforge refit` trains on fresh data.",
-        *(f"  {column.meaning}: {changes[column.name]}" for column in drifted[:DRIFTED_SHOWN]),
-    ]
-    err.print(plain("\n".join(lines)), style="yellow", soft_wrap=True)
+    changes = dict(drift.loc[drift["drifted"] & drift["psi"].notna(), ["feature", "change"]].to_numpy())
+    drifted = [column for column in run.kept.columns if column.name in changes]
+    # The source's rows are those without an index.
+    lines = [f"  {row.feature}: {row.change}" for row in drift[drift["drifted"] & drift["psi"].isna()].itertuples()]
+    if lines:
+        lines.insert(0, "These parts of the source have drifted from training. Check how they are loaded.")
+    if drifted:
+        lines.append(
+            f"{len(drifted)} of {len(run.kept.columns)} features, with {sum(c.importance for c in drifted):.0%} of the "
+            "model's gain, have drifted from training. If the data is right, `relforge refit` trains on it."
+        )
+        lines += [f"  {column.meaning}: {changes[column.name]}" for column in drifted[:DRIFTED_SHOWN]]
+    if lines:
+        err.print(plain("\n".join(lines)), style="yellow", soft_wrap=True)

@@ -19,6 +19,7 @@ from relforge.features.feature import Feature
 from relforge.features.rewrite import ROW
 from relforge.features.values import to_values
 from relforge.runs import records
+from relforge.runs.checks.usual import USUAL
 from relforge.runs.checksums import CHECKSUMS
 from relforge.runs.drift import DriftMeter
 from relforge.runs.run import Run, load
@@ -34,8 +35,10 @@ from relforge.tasks.rows import eligible_query
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-SHIPPED = (records.MANIFEST, records.RESULT, records.FEATURES, SUMMARY, CHECKSUMS, f"{records.MODEL}/**/*")
+SHIPPED = (records.MANIFEST, records.RESULT, records.FEATURES, SUMMARY, USUAL, CHECKSUMS, f"{records.MODEL}/**/*")
 JOINS_AT_ONCE = 8
+ROWS_JUDGED = 1000
+"""The checks need only the rows with the latest cutoffs."""
 DRIFT = "_rf_drift"
 Output = Callable[[Batch], pd.DataFrame]
 
@@ -69,12 +72,21 @@ class Scored:
                 yield frame.set_axis(self._empty.columns, axis=1).astype(self._empty.dtypes)
 
 
-def score(scorer: Scorer, rows: Rows | None, at: str | datetime | None, features_only: bool, explain: bool) -> Scored:
+def score(
+    scorer: Scorer, rows: Rows | None, at: str | datetime | None, features_only: bool, explain: bool, skip_checks: bool
+) -> Scored:
     run, timeline = scorer.run, scorer.timeline
     run.model  # noqa: B018 (a damaged model is named here, not by an executor)
     identity = timeline.entity_key + [CUTOFF] * timeline.visibility.timed
     with reported():
-        given = scorer.rows(rows, None) if at is None else _everyone(scorer, at, identity)
+        if at is None:
+            given = latest = scorer.rows(rows, None, skip_checks)
+        else:
+            given = _everyone(scorer, at, identity)
+            latest = given.orderBy(ROW, ascending=False).limit(ROWS_JUDGED).toArrow().to_pandas()
+            if not skip_checks:
+                scorer.checks.require(latest, at)
+        changes = scorer.checks.changes(scorer.checks.cutoff(latest))
         with SparkComputer(timeline, given, run.training_labels) as computer:
             nested = computer.each(lambda feature: _nested(computer, feature), run.kept.queries)
             wide = computer.identities()
@@ -84,7 +96,9 @@ def score(scorer: Scorer, rows: Rows | None, at: str | datetime | None, features
         paths = [path for pattern in SHIPPED for path in run.folder.glob(pattern) if path.is_file()]
         files = {path.relative_to(run.folder).as_posix(): path.read_bytes() for path in paths}
         output = methodcaller("features") if features_only else methodcaller("predictions", explain)
-        return _scored(run, wide, _Work(files, identity, [names for _, names in nested], output), computer.size)
+        return _scored(
+            run, wide, _Work(files, identity, [names for _, names in nested], output), computer.size, changes
+        )
 
 
 def _everyone(scorer: Scorer, at: str | datetime, identity: list[str]) -> "DataFrame":
@@ -95,7 +109,7 @@ def _everyone(scorer: Scorer, at: str | datetime, identity: list[str]) -> "DataF
     return ordered.selectExpr("*", "monotonically_increasing_id()").toDF(*rows.columns, ROW).localCheckpoint()
 
 
-def _scored(run: Run, wide: "DataFrame", work: "_Work", size: int) -> Scored:
+def _scored(run: Run, wide: "DataFrame", work: "_Work", size: int, source_changes: dict[str, str]) -> Scored:
     from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 
     nothing, meter = to_arrow_schema(wide.schema).empty_table(), run.drift_meter()
@@ -104,6 +118,7 @@ def _scored(run: Run, wide: "DataFrame", work: "_Work", size: int) -> Scored:
     work.schema = to_arrow_schema(schema)
     scored = wide.mapInArrow(work, schema).localCheckpoint()
     counts = scored.selectExpr(f"posexplode({DRIFT})").groupBy("pos").sum("col").orderBy("pos")
+    meter.source_changes = source_changes
     meter.add_counts(counts.toArrow().column(1).to_numpy())
     return Scored(scored.orderBy(ROW).drop(ROW, DRIFT), empty, meter.table(), size)
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from datetime import datetime
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -16,13 +17,17 @@ from relforge.database.sources.source import Rows as StoredRows
 from relforge.database.sources.source import find
 from relforge.database.visibility import Timeline
 from relforge.errors import InputError, QueryError
-from relforge.features.export.compiler import Compiled, Types
+from relforge.features.export.compiler import Compiled, Compiler, Types
 from relforge.features.export.dialects import DIALECTS, MYSQL
 from relforge.features.export.script import Script
 from relforge.features.export.statement import Statements
+from relforge.features.feature import Feature
 from relforge.features.values import Values, to_values
+from relforge.runs.checks.source import OVERRIDE, SourceChecks
+from relforge.runs.checks.spellings import find_respellings, respell
+from relforge.runs.checks.tally import EPOCH, Tally
 from relforge.runs.export import open_compiler
-from relforge.runs.needs import Columns, check_present, connect_needed, needed_columns, trained_types
+from relforge.runs.needs import Columns, check_present, needed_columns, trained_types
 from relforge.runs.scorer import Batch, Rows
 from relforge.tasks.rows import eligible_rows, read_rows
 
@@ -32,11 +37,12 @@ if TYPE_CHECKING:
 BATCH_ROWS = 50_000
 """The rows travel in the query's text, which MariaDB limits to 16 MB."""
 BATCH_CELLS = 4_000_000
+ANY_VALUE = {"BIGINT": 0, "DOUBLE": 0.5, "BOOLEAN": True, "VARCHAR": "", "TIMESTAMP": EPOCH}
 INSTEAD = "Without --in-database, Relforge copies the columns that it needs and computes the features itself."
 
 
 def batches_in_database(
-    run: "Run", source: Any, rows: Rows | None, at: str | datetime | None, with_graph: bool
+    run: "Run", source: Any, rows: Rows | None, at: str | datetime | None, with_graph: bool, skip_checks: bool
 ) -> Iterator[Batch]:
     """At least one batch, in the order of the rows."""
     if with_graph:
@@ -53,10 +59,16 @@ def batches_in_database(
             frame = read_rows(timeline, run.manifest.task, rows) if at is None else _eligible(run, source, at)
             for setting in stored.dialect.session:
                 database.query(setting)
+            tally = Tally(timeline, partial(_query, compiler, stored))
+            checks = SourceChecks(run, tally)
+            if not skip_checks:
+                checks.require(frame, at)
+                _require_known_spellings(run, tally)
+            changes = partial(checks.changes, checks.cutoff(frame))
             size = min(BATCH_ROWS, BATCH_CELLS // (1 + sum(code.width for code in run.card.codes)))
             for start in range(0, max(1, len(frame)), size):
                 part = frame.iloc[start : start + size]
-                yield Batch(run, part, _compute(script, stored, part))
+                yield Batch(run, part, _compute(script, stored, part), source_changes=changes)
 
 
 class _Stored:
@@ -98,8 +110,38 @@ class _Stored:
 def _eligible(run: "Run", source: Any, at: str | datetime) -> pd.DataFrame:
     """Copies the entity's keys, and what the task's `where` reads."""
     needed = needed_columns(run.manifest, [], with_where=True)
-    with closing(Engine(connect_needed(run.manifest, needed, source))) as engine:
+    with closing(Engine(run.connect(source, needed))) as engine:
+        respell(engine, run.categories)
         return eligible_rows(Timeline(engine, run.manifest.visibility), run.manifest.task, at)
+
+
+def _query(compiler: Compiler, stored: _Stored, select: str) -> Sequence[Sequence[Any]]:
+    """Run a SELECT over the `raw` and `timeline` views, written in DuckDB's SQL, in the database."""
+    dialect, query = stored.dialect, compiler.translator.tree(select)
+    reads = frozenset(("timeline", table) for _, table in query.meta["reads"])
+    # A statement always defines the task rows and the labels, though this one reads neither.
+    labels = dialect.inline(compiler.label_types, compiler.label_rows()[:1]) if compiler.has_labels else ""
+    given = dialect.inline(compiler.given, [tuple(ANY_VALUE[kind] for kind in compiler.given.values())])
+    statements = Statements(compiler, given, labels, stored.tables.__getitem__, stored.columns)
+    reader = Compiled(Feature(name="", sql=select), "", {}, frozenset(), None, reads)
+    try:
+        return stored.database.query(
+            dialect.prefix + statements.with_tables(compiler.translator.render(query), [reader])
+        )
+    except QueryError as error:
+        raise InputError(f"{stored.database.name} could not check its tables: {error}. {INSTEAD}") from None
+
+
+def _require_known_spellings(run: "Run", tally: Tally) -> None:
+    """The exported SQL compares text exactly."""
+    types = {table: tally.timeline.engine.types[table] for table in tally.timeline.tables}
+    for table, columns in find_respellings(tally.query, types, run.categories).items():
+        for column, changes in columns.items():
+            new, known = next(iter(changes.items()))
+            raise InputError(
+                f"{table}.{column} has {new!r} where training had {known!r}, and the database would take it for "
+                f"another value. Leave out --in-database, and Relforge reads it as the known one. {OVERRIDE}"
+            )
 
 
 def _compute(script: Script, stored: _Stored, rows: pd.DataFrame) -> Values:

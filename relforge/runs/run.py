@@ -12,17 +12,22 @@ import pandas as pd
 
 from relforge.database.database import Database, Remote
 from relforge.database.sources.loader import Progress
+from relforge.database.visibility import time_sources
 from relforge.errors import InputError, QueryRefused
-from relforge.features.feature import LABELS, Feature
+from relforge.features.feature import Feature
 from relforge.features.guard import syntax
+from relforge.features.rewrite import reads_labels
 from relforge.ml.model import Model, ModelCard
 from relforge.ml.rdl import GraphModel
 from relforge.runs import records
+from relforge.runs.checks.spellings import Categories, reading_as_text
+from relforge.runs.checks.usual import USUAL, Usual
 from relforge.runs.checksums import verify
-from relforge.runs.drift import DriftMeter
+from relforge.runs.drift import DriftMeter, Reference
 from relforge.runs.export import Export, export
 from relforge.runs.export_scoring import batches_in_database
-from relforge.runs.needs import SchemaFile, connect_needed, needed_columns
+from relforge.runs.growing import growing_columns
+from relforge.runs.needs import Columns, SchemaFile, connect_needed, needed_columns
 from relforge.runs.records import KeptFeatures, Manifest, Result
 from relforge.runs.scorer import Batch, Rows, Scorer
 from relforge.runs.summary import SUMMARY, Summary
@@ -38,6 +43,7 @@ class Run:
     """Its methods take `rows` (key columns and `cutoff`), or score everyone eligible `at` a time or "now".
 
     `source` is anything that `connect` takes. The latest Database stays open, so that scoring it again is quick.
+    A stale feed, keys that no longer match, lost times and nobody to score are an InputError, unless `skip_checks`.
     """
 
     folder: Path
@@ -56,11 +62,13 @@ class Run:
         at: At = None,
         schema: SchemaFile = None,
         in_database: bool = False,
+        skip_checks: bool = False,
     ) -> pd.DataFrame:
         """The rows with the kept features. A bag has a column for each item that the model knows."""
+        options: dict[str, Any] = {"at": at, "schema": schema, "features_only": True, "skip_checks": skip_checks}
         if isinstance(source, Remote):
-            return _joined(self.distributed(source, rows, at=at, schema=schema, features_only=True).frames())
-        batches = self.batches(source, rows, at=at, schema=schema, features_only=True, in_database=in_database)
+            return _joined(self.distributed(source, rows, **options).frames())
+        batches = self.batches(source, rows, in_database=in_database, **options)
         return _joined(batch.features() for batch in batches)
 
     def predict(
@@ -72,11 +80,13 @@ class Run:
         schema: SchemaFile = None,
         explain: bool = False,
         in_database: bool = False,
+        skip_checks: bool = False,
     ) -> pd.DataFrame:
         """The rows with a `prediction`: the probability of 1, the value, or the class. `explain` adds the reasons."""
+        options: dict[str, Any] = {"at": at, "schema": schema, "skip_checks": skip_checks}
         if isinstance(source, Remote):
-            return _joined(self.distributed(source, rows, at=at, schema=schema, explain=explain).frames())
-        batches = self.batches(source, rows, at=at, schema=schema, in_database=in_database)
+            return _joined(self.distributed(source, rows, explain=explain, **options).frames())
+        batches = self.batches(source, rows, in_database=in_database, **options)
         return _joined(batch.predictions(explain) for batch in batches)
 
     def distributed(
@@ -88,6 +98,7 @@ class Run:
         schema: SchemaFile = None,
         explain: bool = False,
         features_only: bool = False,
+        skip_checks: bool = False,
     ) -> "Scored":
         """Predictions or features, computed by the executors of a `Spark` source and left with them."""
         from relforge.runs.distributed import score
@@ -98,13 +109,13 @@ class Run:
         if self.graph_weight and not features_only:
             raise InputError("This run blends in a graph model, which Spark cannot run. Score it on DuckDB.")
         with closing(self._scorer(source, schema, None, at is not None, False)) as scorer:
-            return score(scorer, rows, at, features_only, explain)
+            return score(scorer, rows, at, features_only, explain, skip_checks)
 
     def drift(self, source: Any, rows: Rows | None = None, *, at: At = None, schema: SchemaFile = None) -> pd.DataFrame:
-        """How far each feature of these rows is from the training rows."""
+        """The source's tables and columns that have changed, and how far each feature is from training."""
         meter = self.drift_meter()
-        for batch in self.batches(source, rows, at=at, schema=schema, features_only=True):
-            meter.add(batch.matrix)
+        for batch in self.batches(source, rows, at=at, schema=schema, features_only=True, skip_checks=True):
+            meter.add_batch(batch)
         return meter.table()
 
     def batches(
@@ -117,6 +128,7 @@ class Run:
         progress: Progress | None = None,
         features_only: bool = False,
         in_database: bool = False,
+        skip_checks: bool = False,
     ) -> Iterator[Batch]:
         """The same work in parts of bounded memory. Each offers `features()` and `predictions()`.
 
@@ -126,16 +138,16 @@ class Run:
         _check_asked(rows, at)
         parts = at is not None, bool(self.graph_weight) and not features_only
         if in_database:
-            yield from batches_in_database(self, source, rows, at, with_graph=parts[1])
+            yield from batches_in_database(self, source, rows, at, with_graph=parts[1], skip_checks=skip_checks)
             return
         if not isinstance(source, Database):
             with closing(self._scorer(source, schema, progress, *parts)) as scorer:
-                yield from scorer.batches(scorer.rows(rows, at))
+                yield from scorer.batches(scorer.rows(rows, at, skip_checks))
             return
         opened = self._open.get(parts)
         if not opened or opened[:2] != (source, schema):
             opened = self._open[parts] = source, schema, self._scorer(source, schema, progress, *parts)
-        yield from opened[2].batches(opened[2].rows(rows, at))
+        yield from opened[2].batches(opened[2].rows(rows, at, skip_checks))
 
     def sql(self) -> str:
         """The kept features as readable SQL."""
@@ -148,7 +160,37 @@ class Run:
         return export(self, dialect, rows_table, namespace, dbt)
 
     def drift_meter(self) -> DriftMeter:
-        return DriftMeter(self.card.codes, self.summary.training)
+        if self.usual:
+            return DriftMeter(self.card.codes, self.usual.features, self._growing)
+        references = {name: Reference(bins=bins) for name, bins in self.summary.training.items()}
+        return DriftMeter(self.card.codes, references, self._growing)
+
+    def connect(
+        self, source: Any, needed: Columns, schema: SchemaFile = None, progress: Progress | None = None
+    ) -> Database:
+        """The `needed` part of a source, in the types of training."""
+        manifest = self.manifest.model_copy(update={"types": reading_as_text(self.manifest.types, self.categories)})
+        return connect_needed(manifest, needed, source, schema, progress)
+
+    @cached_property
+    def usual(self) -> Usual | None:
+        """What the data was like in training. A run of format 1 has no such record."""
+        path = self.folder / USUAL
+        if not path.exists() and self.result.format_version == 1:
+            return None
+        return records.read(path, Usual)
+
+    @property
+    def categories(self) -> Categories:
+        return self.usual.categories if self.usual else {}
+
+    @cached_property
+    def _growing(self) -> set[str]:
+        if not self.manifest.visibility.timed:
+            return set()
+        schema = self.manifest.database
+        timed = {name.lower() for name, table in schema.tables.items() if table.time or time_sources(schema, name)}
+        return {name for feature in self.kept.queries for name in growing_columns(feature, timed)}
 
     @property
     def written(self) -> list[Feature]:
@@ -175,7 +217,7 @@ class Run:
 
     @cached_property
     def training_labels(self) -> pd.DataFrame | None:
-        if not any(LABELS in feature.sql for feature in self.kept.queries):
+        if not any(map(reads_labels, self.kept.queries)):
             return None
         try:
             return pd.read_parquet(self.folder / records.LABELS)
@@ -199,7 +241,7 @@ class Run:
     ) -> Scorer:
         graph = self.graph if with_graph else None
         needed = needed_columns(self.manifest, self.kept.queries, with_where, graph.plan if graph else None)
-        return Scorer(self, connect_needed(self.manifest, needed, source, schema, progress), needed, graph)
+        return Scorer(self, self.connect(source, needed, schema, progress), needed, graph)
 
     def _repr_html_(self) -> str:
         from relforge.runs.report import notebook_card

@@ -2,10 +2,10 @@
 
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -24,6 +24,9 @@ from relforge.features.values import Bag, Values
 from relforge.ml.encoding import matrix
 from relforge.ml.model import ModelCard
 from relforge.ml.rdl.mixing import mix
+from relforge.runs.checks.source import SourceChecks
+from relforge.runs.checks.spellings import respell
+from relforge.runs.checks.tally import Tally
 from relforge.runs.explain import reasons
 from relforge.runs.needs import Columns, check_present
 from relforge.tasks.rows import eligible_rows, read_rows
@@ -46,6 +49,7 @@ class Scorer:
         engine, self._lock = open_engine(database), threading.Lock()
         self.close = weakref.finalize(self, engine.close)
         check_present(needed, engine.types, database.name)
+        respell(engine, run.categories)
         # A column that was added since training must not change what a name or a * means.
         hidden = {
             table: [c for c in engine.types[table] if c not in needed.get(table, ()) or c in rule.hidden.get(table, ())]
@@ -54,23 +58,29 @@ class Scorer:
         self.timeline = Timeline(engine, rule.model_copy(update={"hidden": hidden}))
         for feature in run.written:
             Tracer(self.timeline, set()).feature(syntax.parse(feature.sql, rule.timed))
+        self.checks = SourceChecks(run, Tally(self.timeline))
 
-    def rows(self, rows: Rows | None, at: str | datetime | None) -> pd.DataFrame:
+    def rows(self, rows: Rows | None, at: str | datetime | None, skip_checks: bool = False) -> pd.DataFrame:
+        """The rows to score. Raises InputError if the source is unfit to score them."""
         task = self.run.manifest.task
         with self._lock:
-            return read_rows(self.timeline, task, rows) if at is None else eligible_rows(self.timeline, task, at)
+            frame = read_rows(self.timeline, task, rows) if at is None else eligible_rows(self.timeline, task, at)
+            if not skip_checks:
+                self.checks.require(frame, at)
+        return frame
 
     def batches(self, rows: pd.DataFrame) -> Iterator["Batch"]:
         """At least one batch, in the order of `rows`."""
         size = min(BATCH_ROWS, BATCH_CELLS // (1 + sum(code.width for code in self.run.card.codes)))
         if len(rows) > LEAST_BATCH_ROWS:
             size = min(size, max(LEAST_BATCH_ROWS, self._entities_at_once()))
+        changes = partial(self.checks.changes, self.checks.cutoff(rows))
         for start in range(0, max(1, len(rows)), size):
             part, queries = rows.iloc[start : start + size], self.run.kept.queries
             with self._lock, open_computer(self.timeline, part, self.run.training_labels) as computer:
                 columns = require(queries, computer.compute(queries))
                 graph = self._graph.predict(self.timeline, part) if self._graph and len(part) else None
-            yield Batch(self.run, part, columns, graph)
+            yield Batch(self.run, part, columns, graph, changes)
 
     def _entities_at_once(self) -> int:
         """A batch holds its entities' events in memory."""
@@ -88,6 +98,8 @@ class Batch:
     columns: Values
     graph: np.ndarray | None = None
     """The predictions of the run's graph model, if it has one."""
+    source_changes: Callable[[], dict[str, str]] = dict
+    """For `DriftMeter.add_batch`. It reads the source, so it works only until the last batch has been taken."""
 
     @cached_property
     def matrix(self) -> np.ndarray:

@@ -16,11 +16,13 @@ class FeatureTransformer(TransformerMixin, BaseEstimator):
     """Turns a DataFrame of entity keys and cutoffs into numbers. Missing values are NaN; categories are one-hot.
 
     `run` is a Run or its folder, and `source` anything that `connect` takes. Fitting learns nothing.
+    `skip_checks` is as in `Run.features`.
     """
 
-    def __init__(self, run: Run | str | Path, source: Any) -> None:
+    def __init__(self, run: Run | str | Path, source: Any, skip_checks: bool = False) -> None:
         self.run = run
         self.source = source
+        self.skip_checks = skip_checks
 
     def fit(self, X: pd.DataFrame, y: Any = None) -> Self:
         self.run_ = self.run if isinstance(self.run, Run) else load(self.run)
@@ -30,7 +32,7 @@ class FeatureTransformer(TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         if not isinstance(X, pd.DataFrame):
             raise TypeError("Pass a DataFrame with the entity's key columns and, for a task with time, `cutoff`.")
-        batches = self.run_.batches(self.source, X, features_only=True)
+        batches = self.run_.batches(self.source, X, features_only=True, skip_checks=self.skip_checks)
         return np.concatenate([self._numbers(batch.matrix) for batch in batches])
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:

@@ -140,7 +140,7 @@ def test_the_columns_that_scoring_reads_give_the_whole_graph_with_its_times(extr
         expected, manifest = model.predict(search.bench.timeline, rows), search.manifest
     needed = needed_columns(manifest, [], False, model.plan)
     least = connect_needed(manifest, needed, {name: tables[name][sorted(needed[name])] for name in needed})
-    with closing(Scorer(SimpleNamespace(manifest=manifest, written=[]), least, needed)) as scorer:
+    with closing(Scorer(SimpleNamespace(manifest=manifest, written=[], categories={}), least, needed)) as scorer:
         np.testing.assert_allclose(model.predict(scorer.timeline, rows), expected)
     assert "region" not in needed["customers"]
 

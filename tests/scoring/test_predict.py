@@ -63,7 +63,7 @@ def test_at_scores_those_who_pass_where_and_now_is_the_present(run, source, expe
     orders = tables()["orders"]
     assert set(expected.id) == set(orders.customer[orders.placed <= AT]) != set(tables()["customers"].id)
     before = datetime.now(UTC).replace(tzinfo=None, microsecond=0)
-    (cutoff,) = set(run.predict(source, at="now").cutoff)
+    (cutoff,) = set(run.predict(source, at="now", skip_checks=True).cutoff)
     assert before <= cutoff <= datetime.now(UTC).replace(tzinfo=None)
 
 
@@ -92,7 +92,8 @@ def test_rows_reach_the_disk_as_they_come_and_a_failure_keeps_the_old_file(tmp_p
 
 
 def test_no_rows_give_a_file_with_the_columns(run, source, tmp_path):
-    assert command("predict", run.folder, source, "--at", "2020-01-01", "--explain", "--out", tmp_path / "a.csv") == 0
+    words = ["predict", run.folder, source, "--at", "2020-01-01", "--explain", "--out", tmp_path / "a.csv"]
+    assert command(*words, "--skip-checks") == 0
     assert (tmp_path / "a.csv").read_text() == "id,cutoff,prediction,reason_1,reason_2,reason_3\n"
 
 
@@ -133,14 +134,14 @@ def test_the_output_never_replaces_an_input(run, source, capsys):
 
 def test_drift_is_reported_for_changed_data_and_not_for_the_training_rows(run, source, tmp_path, capsys):
     known = pd.concat(run.features(source, at=at) for at in pd.date_range(*run.summary.periods["train"], periods=2))
-    assert run.drift(source, known).psi.median() < 0.1
+    assert not run.drift(source, known).drifted.any()
     frames = tables()
     busy = pd.concat([frames["orders"]] * 6, ignore_index=True)
     frames |= {"orders": busy.assign(id=busy.index, refund=99.0), "customers": frames["customers"].assign(plan="new")}
     assert run.drift(frames, at=AT).drifted.any()
     assert command("predict", run.folder, save(frames, tmp_path / "db"), "--at", AT, "--out", tmp_path / "a.csv") == 0
     assert re.search(r"have drifted.*\n.*of rows, against \d+% in training", capsys.readouterr().err)
-    assert not run.drift(frames, known[:10]).drifted.any()
+    assert not run.drift(frames, known[:10]).dropna().drifted.any()
 
 
 def test_reasons_are_the_largest_parts_of_the_prediction(run, source, expected):

@@ -76,8 +76,24 @@ def test_an_interrupted_write_leaves_no_table_and_a_whole_one_keeps_exact_times(
 
 @pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 def test_no_rows_give_an_empty_table(run, database):
-    assert command("predict", run.folder, database, "--at", "2020-01-01", "--write-table", "scores") == 0
+    assert (
+        command("predict", run.folder, database, "--at", "2020-01-01", "--skip-checks", "--write-table", "scores") == 0
+    )
     assert added(database)["scores"].shape == (0, 3)
+
+
+@pytest.mark.parametrize("database", ["postgres", "mysql"], indirect=True)
+def test_the_database_checks_its_own_tables(run, database, tmp_path, capsys):
+    def said(at):
+        status = command("predict", run.folder, database, "--at", at, "--in-database", "--out", tmp_path / "a.csv")
+        return status, capsys.readouterr().err
+
+    assert said(AT) == (0, "")
+    assert "orders stops on 2024-08-27" in said("2024-10-01")[1]
+    execute(database, "UPDATE orders SET refund = refund * 100")
+    assert "orders.refund: typically" in said(AT)[1]
+    execute(database, "UPDATE orders SET customer = 'gone' WHERE id < 200")
+    assert "orders.customer matches no row of customers" in said(AT)[1]
 
 
 @pytest.mark.parametrize("database", ["postgres"], indirect=True)

@@ -22,6 +22,7 @@ from relforge.errors import InputError, QueryError
 from relforge.features.feature import Feature
 from relforge.features.library.catalog import Catalog
 from relforge.features.values import Bag
+from relforge.runs.checks.spellings import respell
 from relforge.spark.engine import SparkEngine
 from relforge.tasks.prepare import prepare
 
@@ -161,6 +162,15 @@ def test_executors_score_as_duckdb_does_whatever_the_future_holds(home, run, tmp
     expected = run.predict(home / "db", at=cutoff, explain=True)
     pd.testing.assert_frame_equal(pd.concat(scored.frames(), ignore_index=True), expected, atol=1e-6)
     pd.testing.assert_frame_equal(scored.drift, run.drift(home / "db", at=cutoff))
+
+
+def test_spark_refuses_a_stale_feed_and_reads_new_spellings(home, run):
+    source = relforge.Spark(home / "db")
+    with pytest.raises(InputError, match="orders stops on"):
+        run.predict(source, at="2040-01-01")
+    with closing(open_engine(relforge.connect(source))) as engine:
+        respell(engine, {"customers": {"home town": ["Oslo", "oslo", "ŁÓDŹ"]}})
+        assert set(engine.frame('SELECT "home town" AS t FROM raw.customers').t) == {"Oslo", "oslo", "ŁÓDŹ"}
 
 
 def test_predictions_for_a_catalog_go_to_a_file_and_a_new_table(home, run, spark, tmp_path, capsys):
