@@ -9,6 +9,7 @@ from relforge.graph.state import Event, kept_steps
 from relforge.ml import metrics
 from relforge.ml.rdl.mixing import mix
 from relforge.runs import records
+from relforge.runs.checks.usual import write_usual
 from relforge.runs.checksums import write_checksums
 from relforge.runs.final import Final, fit_final
 from relforge.runs.graph_blend import GraphBlend, blend_graph
@@ -61,6 +62,7 @@ def finish(search: Search, settled: bool = False) -> Run:
     decided = blend.decisions(predictions)
     plain = baseline.model.card.blend.decisions(baseline.model.predict(baseline.test_matrix))
     write_summary(search, final, predictions, plain)
+    write_usual(search, final, graph.model if graph else None)
 
     ledger, fold_scores = search.ledger, final.design.fold_scores
     result = Result(
