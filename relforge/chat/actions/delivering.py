@@ -93,13 +93,13 @@ class Score(Action):
 
         def frames() -> Iterator[pd.DataFrame]:
             for batch in run.batches(session.database, rows):
-                meter.add(batch.matrix)
+                meter.add_batch(batch)
                 frame = batch.predictions(self.explain and bool(out))
                 tops.append(top(frame[[*rows.columns, "prediction"]]))
                 yield frame
 
         count = write_batches(frames(), out) if out else sum(map(len, frames()))
-        shown, drifted = top(pd.concat(tops)), int(meter.table()["drifted"].sum())
+        shown, drifted = top(pd.concat(tops)), int(meter.table().dropna()["drifted"].sum())
         said = f"Scored {{}}{f' and wrote them to {_shown(out)}' if out else ''}."
         level: Literal["stats", "rows"] = "stats" if count >= MIN_ROWS else "rows"
         return [
@@ -112,6 +112,10 @@ class Score(Action):
             ),
             *[Line(f"{drifted} of {run.result.features} features have drifted since training.", "notice", needs=level)]
             * bool(drifted),
+            *(
+                Line(f"{name} has drifted: {how}.", "notice", needs="rows")
+                for name, how in meter.source_changes.items()
+            ),
         ]
 
 
