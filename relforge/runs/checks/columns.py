@@ -1,6 +1,6 @@
 """Name the columns and tables of a source whose latest rows are unlike those of training."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import numpy as np
@@ -17,6 +17,8 @@ SIZE_CHANGE = 1.4
 VOLUME_CHANGE = 1.6
 STANDARD_ERRORS = 4
 FEW_VALUES = 50
+SUMS_AT_ONCE = 500
+"""PostgreSQL allows a query 1,664 columns."""
 Kind = Literal["missing", "zero", "negative", "size", "true", "new", "at its commonest value"]
 
 
@@ -86,6 +88,8 @@ class TableColumns:
     categories: dict[str, list[str]]
 
     def learn(self, names: list[str]) -> list[Statistic]:
+        if not names:
+            return []
         wanted = [(column, kind) for column in names for kind in self._expressions(column)]
         totals, found = self._totals(wanted, squares=True), []
         stretches = totals.dated().stretches(totals.recent_rows())
@@ -132,7 +136,9 @@ class TableColumns:
             summed += [value, one_if(f"({value}) IS NOT NULL")]
             if squares:
                 summed.append(f"({value}) * ({value})")
-        return self.tally.totals(self.table, DAY, tuple(summed))
+        starts = range(0, len(summed), SUMS_AT_ONCE)
+        parts = [self.tally.totals(self.table, DAY, tuple(summed[i : i + SUMS_AT_ONCE])) for i in starts]
+        return replace(parts[0], sums=np.hstack([part.sums for part in parts]))
 
     def _expressions(self, column: str) -> dict[Kind, str]:
         cell, held = f"t.{quote(column)}", self.tally.timeline.columns(self.table)[column]

@@ -12,7 +12,7 @@ from relforge.database.schema import Relationship
 from relforge.errors import InputError
 from relforge.runs.checks.columns import TableColumns, is_other_volume
 from relforge.runs.checks.gaps import Gaps, grace_for
-from relforge.runs.checks.keys import matches_nothing
+from relforge.runs.checks.keys import EARLY, matches_nothing
 from relforge.runs.checks.tally import DAY, LEAST_RECENT_ROWS, Tally, date_of, seconds
 from relforge.runs.checks.times import FAR
 from relforge.runs.checks.usual import UsualTable
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 OVERRIDE = "To score anyway, pass --skip-checks (in Python, skip_checks=True)."
 FEW = 30
-"""Fewer entities may all be idle, or all be new, by chance."""
 STRAY_CUTOFFS = 20
 
 
@@ -83,6 +82,8 @@ class SourceChecks:
     def _lost_times(self, table: str, cutoff: float) -> str | None:
         usual = self._tables[table]
         if usual.times and self._timeline.is_timed(table):
+            if self._is_handful and usual.times.lost:
+                return None
             return usual.times.fault(self._tally, table, usual.rows, cutoff)
         if self._run.usual or table not in self._feeds or not self._timeline.schema.tables[table].time:
             return None
@@ -97,6 +98,8 @@ class SourceChecks:
             is_large = min(self._tally.stored(link.parent), self._tally.stored(link.child)) >= FEW
             if link.parent == self._entity and is_cut_alike and is_large and matches_nothing(self._tally, link):
                 return f"matches no row of {link.parent}"
+            return None
+        if self._is_handful and any(usual.counts[:EARLY]):
             return None
         end = self._tables[link.parent].end
         is_past = end is not None and not (self._tally.arrivals(link.parent).times >= end).any()
@@ -113,7 +116,7 @@ class SourceChecks:
     def _stale(self, table: str, cutoff: float) -> str | None:
         arrivals = self._tally.arrivals(table).until(cutoff)
         is_part = self._share(self._entity) < 0.5 or bool(self._tally.stored(table) and self._share(table) < 0.5)
-        if is_part and (self._tally.stored(self._entity) < FEW or arrivals.rows.sum() < LEAST_RECENT_ROWS):
+        if self._is_handful or (is_part and arrivals.rows.sum() < LEAST_RECENT_ROWS):
             return None
         gaps = self._gaps(table, cutoff)
         if not gaps or not gaps.is_broken(arrivals, cutoff):
@@ -151,7 +154,7 @@ class SourceChecks:
 
     def _other_volume(self, table: str, cutoff: float) -> str | None:
         usual, entities, stored = self._tables[table], self._share(self._entity), self._tally.stored(table)
-        if table in self._looked_up or self._tally.stored(self._entity) < FEW:
+        if table in self._looked_up or self._is_handful:
             return None
         if usual.volume and table in self._feeds and np.isfinite(cutoff):
             return usual.volume.change(self._tally.arrivals(table), cutoff, entities)
@@ -164,6 +167,11 @@ class SourceChecks:
     def _share(self, table: str) -> float:
         """The table's rows as a multiple of those in training."""
         return self._tally.stored(table) / max(1, self._tables[table].rows)
+
+    @cached_property
+    def _is_handful(self) -> bool:
+        """Whether the source holds so few of the entities that all may be idle, or lack a value, by chance."""
+        return self._tally.stored(self._entity) < FEW and self._share(self._entity) < 0.5
 
     @cached_property
     def _tables(self) -> dict[str, UsualTable]:
