@@ -12,6 +12,7 @@ from relforge.ml.checks import Scored
 from relforge.ml.rdl.mixing import mix
 from relforge.runs import records
 from relforge.runs.alarms import find_alarms
+from relforge.runs.checks.usual import write_usual
 from relforge.runs.checksums import write_checksums
 from relforge.runs.final import Final, fit_design, fit_final
 from relforge.runs.graph_blend import GraphBlend, blend_graph
@@ -73,6 +74,7 @@ def finish(search: Search, settled: bool = False, rule: Rule | None = None) -> R
     _validation_rows(search, final, val).to_parquet(folder / "validation.parquet", index=False)
     plain = baseline.model.card.blend.decisions(baseline.model.predict(baseline.test_matrix))
     write_summary(search, final, predictions, plain)
+    write_usual(search, final, graph.model if graph else None)
 
     constant = target.constant(examples.labels[examples.split == "train"])
     on_val = Scored.of(final.design, bench.study.labels[bench.study.validation.holdout], val, constant)
