@@ -51,10 +51,8 @@ class Scorer:
         check_present(needed, engine.types, database.name)
         respell(engine, run.categories)
         # A column that was added since training must not change what a name or a * means.
-        hidden = {
-            table: [c for c in engine.types[table] if c not in needed.get(table, ()) or c in rule.hidden.get(table, ())]
-            for table in engine.types
-        }
+        added = {table: set(columns) - needed.get(table, set()) for table, columns in engine.types.items()}
+        hidden = {table: sorted(added[table].union(rule.hidden.get(table, ()))) for table in added}
         self.timeline = Timeline(engine, rule.model_copy(update={"hidden": hidden}))
         for feature in run.written:
             Tracer(self.timeline, set()).feature(syntax.parse(feature.sql, rule.timed))

@@ -52,6 +52,8 @@ def test_the_natural_query_learns_from_items_and_the_promise_and_scores_a_new_ro
     then = jobs[jobs.a <= row.cutoff.iloc[0]].assign(c=lambda rows: rows.c.where(rows.c < row.cutoff.iloc[0]))
     scored = run.predict({"jobs": then, "parts": parts[parts.job_id.isin(then.job_id)]}, row[["job_id", "cutoff"]])
     assert scored.prediction.tolist() == pytest.approx(row.prediction.tolist(), abs=1e-6)
+    with pytest.raises(relforge.InputError, match=r"parts\.job_id matches no row of jobs in 2\d%"):
+        run.predict({"jobs": jobs, "parts": parts.assign(job_id=parts.job_id + 600)}, at="now")
 
 
 @pytest.mark.parametrize("from_query", [False, True])

@@ -82,4 +82,8 @@ def _misses(tally: Tally, link: Relationship) -> Totals:
     orphaned = f"NOT ({empty}) AND p.k0 IS NULL"
     early = f"({orphaned}) OR p.since > t.{VISIBLE}" if both_timed else orphaned
     tests = (one_if(empty), one_if(orphaned), one_if(early))
-    return tally.totals(link.child, HOUR, tests, f"LEFT JOIN ({parents}) AS p ON {on}")
+    totals = tally.totals(link.child, HOUR, tests, f"LEFT JOIN ({parents}) AS p ON {on}")
+    if not (waiting := tally.waiting(link)):
+        return totals
+    sums = np.vstack([[0, waiting, waiting], totals.sums])
+    return Totals(np.r_[-np.inf, totals.times], np.r_[waiting, totals.rows], sums)

@@ -103,6 +103,8 @@ class SourceChecks:
             return None
         end = self._tables[link.parent].end
         is_past = end is not None and not (self._tally.arrivals(link.parent).times >= end).any()
+        if is_past and link.waits:
+            return None  # In a copy of the past, these rows are rightly still waiting.
         return usual.fault(self._tally, link, cutoff, is_past, self._left_out(link))
 
     def _left_out(self, link: Relationship) -> float:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from relforge.database.sql import quote
+from relforge.database.schema import Relationship
+from relforge.database.sql import equal, quote
 from relforge.database.visibility import TIME, VISIBLE, Timeline
 
 HOUR, DAY = 3600, 86_400
@@ -89,6 +90,17 @@ class Tally:
     def stored(self, table: str) -> int:
         """All rows, also those that no cutoff can see."""
         return int(self.query(f"SELECT count(*) AS n FROM raw.{quote(table)} AS t")[0][0])
+
+    def waiting(self, link: Relationship) -> int:
+        """The rows that are absent from the child's view, because they wait for a parent that is missing."""
+        if not (link.waits and self.timeline.is_timed(link.child)):
+            return 0
+        parents, children = (self.timeline.rows(table) for table in (link.parent, link.child))
+        tests = [f"p.{quote(link.key[0])} IS NULL"]
+        if self.timeline.schema.tables[link.child].time:
+            tests.append(f"t.{quote(link.columns[0])} IS NOT NULL")
+        join = f"{children} AS t LEFT JOIN {parents} AS p ON {equal('t', link.columns, 'p', link.key)}"
+        return int(self.query(f"SELECT count(*) AS n FROM {join} WHERE {' AND '.join(tests)}")[0][0])
 
     def arrivals(self, table: str) -> Totals:
         """The rows by the hour in which they became visible."""

@@ -28,12 +28,12 @@ class Times(BaseModel):
         if not len(days.rows):
             return None
         times = cls(first=days.quantile(0.01), last=days.quantile(0.99), busiest_day=days.rows.max())
-        times.lost = float(tally.stored(table) - days.where(times._is_plausible(days)).rows.sum())
+        times.lost = float(_with_parents(tally, table) - days.where(times._is_plausible(days)).rows.sum())
         return times
 
     def fault(self, tally: Tally, table: str, trained_rows: int, cutoff: float) -> str | None:
         """What is wrong with the table's times, if far more are than in training."""
-        days, stored = _days(tally, table), tally.stored(table)
+        days, stored = _days(tally, table), _with_parents(tally, table)
         wrong = ~self._is_plausible(days)
         # New entities may well all be entered on one day.
         if table != tally.timeline.visibility.entity:
@@ -51,6 +51,12 @@ class Times(BaseModel):
 
     def _is_plausible(self, days: Totals) -> np.ndarray:
         return (days.times > self.first - FAR) & (days.times < self.last + FAR)
+
+
+def _with_parents(tally: Tally, table: str) -> int:
+    """How many rows the table's view would have if all had a time."""
+    waiting = sum(tally.waiting(link) for link in tally.timeline.relationships if link.child == table)
+    return max(0, tally.stored(table) - waiting)
 
 
 def _days(tally: Tally, table: str) -> Totals:

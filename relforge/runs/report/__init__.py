@@ -43,7 +43,7 @@ def write_report(run: "Run") -> None:
         rounds=sorted({trial.round for trial in trials}),
         outcomes={outcome: said for outcome, said in OUTCOMES.items() if any(t.outcome == outcome for t in trials)},
         counts=counts,
-        untimed=[name for name, table in schema.items() if not table.time],
+        untimed=[table.name for table in tables if table.features and not schema[table.name].time],
         ignored=[f"{name}.{column}" for name, table in schema.items() for column in table.ignore],
         written=[trial for trial in trials if trial.feature.origin != "library"],
         dropped=[trial for trial in trials if trial.feature.origin == "library" and trial.outcome != "kept"],
