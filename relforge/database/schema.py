@@ -10,6 +10,7 @@ DateOrder = Literal["day_first", "month_first"]
 DecimalMark = Literal["point", "comma"]
 ROW_NUMBER = "_row"
 """As a `primary_key` that a file lacks, it numbers the rows from 1."""
+Cleaning = Literal["trimmed", "normalized", "numbers", "often_words", "respelled", "repeated", "load_stamp"]
 
 
 class ForeignKey(BaseModel):
@@ -30,6 +31,8 @@ class Table(BaseModel):
     known_at: dict[str, str] = {}
     ignore: list[str] = []
     types: dict[str, SemanticType] = {}
+    cleaned: dict[Cleaning, list[str]] = {}
+    """What reading did to which columns, for those that use the stored table without reading it."""
     date_order: DateOrder | None = None
     decimal_mark: DecimalMark | None = None
 
@@ -53,6 +56,8 @@ class Schema(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     tables: dict[str, Table] = {}
+    clean: bool | None = None
+    """Whether text is trimmed, keys are matched loosely and repeated rows dropped. Unset, it is off for a saved run."""
     date_order: DateOrder | None = None
     decimal_mark: DecimalMark | None = None
 
