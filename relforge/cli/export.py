@@ -37,6 +37,9 @@ def _export(args: Namespace) -> None:
         sys.stdout.write(plain(exported))
     else:
         sys.stdout.buffer.write(str(exported).encode())
+    for fault in exported.uncleaned:
+        said = f"In training, {fault}. Clean that in the table or a view, or the SQL will differ from the run."
+        err.print(plain(said), style="yellow", soft_wrap=True)
     if exported.left_out:
         lines = [
             f"These features are left out. To avoid that, search with `relforge run --target-dialect {args.dialect}`.",

@@ -29,6 +29,8 @@ class Export:
     dialect: str
     files: dict[str, str] = field(repr=False)
     left_out: dict[str, str]
+    uncleaned: list[str] = field(default_factory=list)
+    """What Relforge cleaned in training, and the tables that the SQL reads must not have."""
 
     def __str__(self) -> str:
         return "\n".join(self.files.values())
@@ -56,7 +58,7 @@ def export(run: "Run", dialect: str, rows_table: str, namespace: str | None, dbt
         script = Script(compiler, run.kept.queries)
         name = slug(f"relforge {run.folder.resolve().name}")
         files = dbt_files(script, name, rows_table, namespace) if dbt else script.files(rows_table, namespace)
-        return Export(chosen.name, files, script.left_out)
+        return Export(chosen.name, files, script.left_out, script.uncleaned)
 
 
 def open_compiler(run: "Run", dialect: Dialect, needed: Columns, types: Types, numbered: bool = False) -> Compiler:

@@ -48,6 +48,8 @@ def batches_in_database(
         stored = _Stored(run, database, needed)
         with open_compiler(run, stored.dialect, needed, stored.types, numbered=True) as compiler:
             script, timeline = Script(compiler, run.kept.queries), compiler.timeline
+            for fault in script.uncleaned:
+                raise InputError(f"In training, {fault}, which cannot be cleaned inside the database. {INSTEAD}")
             for name, reason in script.left_out.items():
                 raise InputError(f"{stored.dialect.title} cannot compute the feature {name}: {reason}. {INSTEAD}")
             frame = read_rows(timeline, run.manifest.task, rows) if at is None else _eligible(run, source, at)

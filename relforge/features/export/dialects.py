@@ -17,6 +17,8 @@ from relforge.errors import InputError, suggest
 # Unlike utf8mb4_bin, these tell 'a' from 'a '. Each server skips the comment that is meant for the other.
 _EXACT = "COLLATE /*M! utf8mb4_nopad_bin */ /*!80017 utf8mb4_0900_bin */"
 _HEX_IF_BINARY = "IF(CHARSET(CONCAT({0})) = 'binary', HEX({0}), {0})"
+_SPACED = "REPLACE({0}, CHR(160), ' ')"
+_BLANKS = "CONCAT(' ', CHR(9), CHR(10), CHR(13))"
 _SPARK_EPOCH = "TIMESTAMP_NTZ '1970-01-01 00:00:00'"
 # Java and ICU lower these two by their context, and DuckDB letter by letter.
 _SIMPLE_CASE = "TRANSLATE({0}, '\u0130\u03a3', 'i\u03c3')"
@@ -30,6 +32,8 @@ class Dialect:
     """How a stored column becomes each working type, whatever type and zone the user's table gives it."""
     read_key: dict[str, str] = field(default_factory=dict)
     """The same for keys, where another form joins faster."""
+    trimmed: str = f"NULLIF(BTRIM({_SPACED}, {_BLANKS}), '')"
+    """Text without the white space around it, or NULL if nothing is left."""
     types: dict[str, str] = field(default_factory=dict)
     forms: dict[str, str] = field(default_factory=dict)
     stored: dict[str, str] = field(default_factory=dict)
@@ -85,6 +89,7 @@ DUCKDB = Dialect(
         "WHEN typeof({0}) = 'TIMESTAMP WITH TIME ZONE' "
         "THEN CAST({0} AS TIMESTAMPTZ) AT TIME ZONE 'UTC' ELSE CAST({0} AS TIMESTAMP) END",
     },
+    trimmed=f"NULLIF(TRIM({_SPACED}, {_BLANKS}), '')",
     lateral=True,
 )
 POSTGRES = Dialect(
@@ -143,6 +148,7 @@ MYSQL = Dialect(
     },
     # The server indexes an intermediate result only on text of a bounded length.
     read_key={"BIGINT": "{0}", "VARCHAR": f"CAST({_HEX_IF_BINARY} AS CHAR(255) CHARACTER SET utf8mb4) {_EXACT}"},
+    trimmed="NULLIF(REGEXP_REPLACE(REPLACE({0}, _utf8mb4 X'C2A0', ' '), '^[[:space:]]+|[[:space:]]+$', ''), '')",
     stored={"TIMESTAMP": "DATETIME(6)", "VARCHAR": "TEXT CHARACTER SET utf8mb4", "VARCHAR[]": "JSON"},
     types={"int": "SIGNED", "double": "DOUBLE", "text": "CHAR", "time": "DATETIME(6)", "date": "DATE"},
     forms={

@@ -13,6 +13,12 @@ from relforge.features.feature import Feature
 from relforge.features.rewrite import parse
 
 LABELS_FILE, VALUES_FILE, BAGS_FILE = "labels.sql", "features.sql", "bags.sql"
+_LEFT_TO_THE_USER = {
+    "normalized": "had accents in two characters, or \\N for NULL",
+    "numbers": "held numbers as text",
+    "respelled": "had keys that were blank, or differed from the parent's in letter case or padding",
+    "repeated": "had rows that were loaded more than once",
+}
 
 
 class Script:
@@ -34,6 +40,18 @@ class Script:
     @property
     def reads_labels(self) -> bool:
         return self.compiler.has_labels
+
+    @property
+    def uncleaned(self) -> list[str]:
+        """What was cleaned when the model was trained, and this SQL would read as it is stored."""
+        timeline = self.compiler.timeline
+        return [
+            f"{name}.{column} {fault}"
+            for name, table in timeline.schema.tables.items()
+            for cleaning, columns in table.cleaned.items()
+            for column in columns
+            if (fault := _LEFT_TO_THE_USER.get(cleaning)) and column in timeline.engine.types[name]
+        ]
 
     @property
     def labels_name(self) -> str:
@@ -67,6 +85,7 @@ class Script:
             f"It also reads the training labels, from {self.labels_name}." * self.reads_labels,
         ]
         missing = "".join(comment(f"LEFT OUT: {name}, as {reason}.") for name, reason in self.left_out.items())
+        missing += "".join(comment(f"CLEAN FIRST, or results differ: {fault}.") for fault in self.uncleaned)
         output = "Output: one row for each distinct input row, in any order."
         found = {VALUES_FILE: (paragraphs(*said, output) + missing, statements.values(self.values))}
         if self.bags:

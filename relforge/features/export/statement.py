@@ -95,7 +95,10 @@ class Statements:
             spec = timeline.schema.tables[table]
             keys = [*spec.primary_key, *(column for link in spec.foreign_keys for column in link.columns)]
             types = timeline.engine.types[table]
-            sql = self._read(types, self._table(table), keys, {c: self._columns.get((table, c), c) for c in types})
+            spelled = {c: self._columns.get((table, c), c) for c in types}
+            exact = {*keys, *(c for link in timeline.schema.relationships if link.parent == table for c in link.key)}
+            texts = [c for c in types if types[c] == "VARCHAR" and c not in exact and timeline.schema.clean]
+            sql = self._read(types, self._table(table), keys, spelled, trimmed=texts)
             found[relation_name("raw", table)] = (f"{table}, in the types that it had in training", sql)
         for table, query in dated.items():
             said = (
@@ -133,11 +136,19 @@ class Statements:
         return name if re.fullmatch(r"_rf_[a-z0-9_]+", name) else self.dialect.quote(name)
 
     def _read(
-        self, types: dict[str, str], table: str, keys: Sequence[str], spelled: Mapping[str, str], distinct: bool = False
+        self,
+        types: dict[str, str],
+        table: str,
+        keys: Sequence[str],
+        spelled: Mapping[str, str],
+        distinct: bool = False,
+        trimmed: Sequence[str] = (),
     ) -> str:
         dialect, columns = self.dialect, []
         for name, kind in types.items():
             form = (name in keys and dialect.read_key.get(kind)) or dialect.read[kind]
+            if name in trimmed:
+                form = dialect.trimmed.format(form)
             columns.append(f"{form.format(dialect.quote(spelled.get(name, name)))} AS {self._name(name)}")
         store = dialect is MYSQL and any(types.get(name) == "VARCHAR" for name in keys)
         return f"SELECT{' DISTINCT' * distinct}\n  " + ",\n  ".join(columns) + f"\nFROM {table}" + STORE * store
