@@ -119,7 +119,7 @@ def _first_change(stored: Manifest, current: Manifest, adjustable: set[str]) -> 
         return (
             {f"the task's `{name}`": value for name, value in task.items()}
             | {f"the setting `{name}`": value for name, value in settings.items()}
-            | {"the engine": manifest.engine, "the schema": manifest.database}
+            | {"the engine": manifest.engine, "the schema": manifest.database.model_dump(exclude={"clean"})}
             | manifest.fingerprints
         )
 

@@ -42,6 +42,11 @@ def needed_columns(
         for link in schema.relationships:
             if link.child == rule.entity and link.parent in needed:
                 _add(needed, _ends(link))
+    for link in schema.relationships:
+        # Such a column takes its spelling from the parent, even where no feature reads that table.
+        respelled = schema.tables[link.child].cleaned.get("respelled", ())
+        if needed.get(link.child, set()).intersection(link.columns, respelled):
+            _add(needed, _ends(link))
     tables = list(needed)
     for name in tables:
         table = schema.tables[name]
