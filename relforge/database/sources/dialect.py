@@ -31,8 +31,12 @@ class Dialect:
         self.notices: list[str] = []
 
     def begin(self) -> None:
+        driver: Any = self.connection.connection.dbapi_connection
+        try:
+            offered = self.connection.dialect.get_isolation_level_values(driver) or ()
+        except NotImplementedError:  # The method is optional, and warehouses leave it out.
+            return
         # Only the first two read a snapshot without making writers wait.
-        offered = self.connection.dialect.get_isolation_level_values(self.connection.connection.dbapi_connection)  # type: ignore[arg-type]
         for level in [level for level in ("SNAPSHOT", "REPEATABLE READ", "SERIALIZABLE") if level in offered][:1]:
             self.connection.execution_options(isolation_level=level)
 

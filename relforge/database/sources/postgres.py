@@ -7,7 +7,10 @@ from relforge.database.sources.catalog import Constraint, Relation
 from relforge.database.sources.dialect import Dialect, arrow_schema, csv_batches
 from relforge.database.sources.source import Rows, among
 from relforge.database.sql import quote
+from relforge.errors import InputError
 
+ROW_SECURITY = "row_security"
+"""The URL option that, set to `on`, accepts the rows that a table's policies let this user see."""
 _RELATIONS = """
 SELECT n.nspname, c.relname, c.relkind IN ('v', 'm', 'f'), nullif(greatest(c.reltuples, 0), 0)::bigint,
        has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE')
@@ -24,6 +27,12 @@ SELECT array(SELECT attname::text FROM pg_attribute WHERE attrelid = conrelid AN
              ORDER BY array_position(confkey, attnum))
 FROM pg_constraint JOIN pg_class AS parent ON parent.oid = confrelid JOIN pg_namespace AS n ON n.oid = relnamespace
 WHERE contype = 'f' AND conrelid = %s::text::regclass ORDER BY conkey
+"""
+_POLICIES_SHOW_ALL = """
+SELECT bool_or(polpermissive AND open) AND bool_and(polpermissive OR open)
+FROM pg_policy, LATERAL (SELECT pg_get_expr(polqual, polrelid) = 'true') AS condition(open)
+WHERE polrelid = %s::text::regclass AND polcmd IN ('r', '*')
+  AND EXISTS (SELECT FROM unnest(polroles) AS role WHERE CASE role WHEN 0 THEN true ELSE pg_has_role(role, 'USAGE') END)
 """
 # Leaves out infinity and years before 1, which other programs cannot hold.
 _TIME = "CASE WHEN {0} >= '0001-01-01' AND {0} < '10000-01-01' THEN {0}::timestamp END"
@@ -60,6 +69,7 @@ class Postgres(Dialect):
     def read(self, relation: Relation, place: str, only: Sequence[str]) -> Rows:
         driver: Any = self.connection.connection.driver_connection
         name = _name(relation)
+        notices = self._check_row_security(name, place)
         described = among(driver.execute(f"SELECT * FROM {name} LIMIT 0").description, only)
         query = "SELECT oid, typname, typcategory FROM pg_type WHERE oid = ANY(%s)"
         types = {oid: rest for oid, *rest in self.run(query, [column.type_code for column in described])}
@@ -76,7 +86,32 @@ class Postgres(Dialect):
             kinds[column.name] = kind
             selects.append(select.format(quote(column.name)))
         lines = _copy(driver, f"COPY (SELECT {', '.join(selects)} FROM {name}) TO STDOUT (FORMAT csv)")
-        return Rows(place, csv_batches(lines, arrow_schema(kinds)), relation.rows, frozenset(untyped), hints)
+        batches = csv_batches(lines, arrow_schema(kinds))
+        return Rows(place, batches, relation.rows, frozenset(untyped), hints, notices=notices)
+
+    def _check_row_security(self, name: str, place: str) -> list[str]:
+        """Refuse a table or view of which policies may hide rows, or give a notice if the URL accepts that."""
+        from psycopg.errors import InsufficientPrivilege
+
+        driver: Any = self.connection.connection.driver_connection
+        # With this setting, the server refuses a query to which it would apply a policy, also through views.
+        driver.execute("SAVEPOINT probe; SET LOCAL row_security = off")
+        try:
+            driver.execute(f"SELECT FROM {name} LIMIT 0")
+            return []
+        except InsufficientPrivilege:
+            pass
+        finally:
+            driver.execute("ROLLBACK TO probe; RELEASE probe")
+        driver.execute(f"SELECT FROM {name} LIMIT 0")  # Any other lack of privilege is reported as it is.
+        if self.run(_POLICIES_SHOW_ALL, name)[0][0]:
+            return []
+        if self.connection.get_execution_options().get(ROW_SECURITY):
+            return [f"{place} has row-level security, so only the rows that this user may see were read."]
+        raise InputError(
+            f"{place} has row-level security, which may hide rows from this user. Connect as a user with BYPASSRLS, "
+            f"leave the table out with --tables, or add ?{ROW_SECURITY}=on to the URL to accept the visible rows."
+        )
 
 
 def _name(relation: Relation) -> str:

@@ -14,7 +14,7 @@ from relforge.database.schema import Table
 from relforge.database.sources.catalog import Catalog
 from relforge.database.sources.dialect import Dialect
 from relforge.database.sources.mysql import MySQL
-from relforge.database.sources.postgres import Postgres
+from relforge.database.sources.postgres import ROW_SECURITY, Postgres
 from relforge.database.sources.source import Rows, Source
 from relforge.database.sources.sqlite import SQLite
 from relforge.errors import InputError, QueryError
@@ -52,8 +52,10 @@ def create_engine(url: sa.URL) -> sa.Engine:
     url = url.set(drivername=_DRIVERS.get(url.drivername, url.drivername))
     extra = _EXTRAS.get(url.drivername.partition("+")[2])
     options = {"connect_timeout": CONNECT_SECONDS} if extra and "connect_timeout" not in url.query else {}
+    accepted = {ROW_SECURITY: url.query.get(ROW_SECURITY) == "on"}
+    url = url.difference_update_query([ROW_SECURITY])
     try:
-        return sa.create_engine(url, poolclass=sa.NullPool, connect_args=options)
+        return sa.create_engine(url, poolclass=sa.NullPool, connect_args=options, execution_options=accepted)
     except (ImportError, ArgumentError) as error:
         remedy = (
             f"Run: pip install 'relforge[{extra}]'" if extra else "Check the URL, or install its SQLAlchemy driver."
