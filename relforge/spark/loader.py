@@ -1,6 +1,6 @@
 """Give Spark's tables the engine types, and check their keys. Only single values reach this process."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from relforge.database.engine import working_type
 from relforge.database.sources.conversion import NOUNS, Request, Want
 from relforge.database.sources.loader import Loaded, Loader, key_fault
-from relforge.database.sources.source import check_columns, fold
+from relforge.database.sources.source import check_columns, find, fold
 from relforge.errors import InputError
 from relforge.features.export.dialects import SPARK
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _WHOLE = "CASE WHEN TRY_CAST({0} AS DOUBLE) % 1 = 0 THEN TRY_CAST(TRY_CAST({0} AS DECIMAL(38, 0)) AS BIGINT) END"
 _AS_TEXT = "REGEXP_REPLACE(CAST({0} AS STRING), '[.]0+$', '')"
+_LOOSE = f"LOWER(REGEXP_REPLACE({SPARK.trimmed.format('v')}, '^0*([0-9]+)([.]0+)?$', '$1'))"
 _CONVERSIONS = {
     ("DOUBLE", "BIGINT"): _WHOLE,
     ("VARCHAR", "BIGINT"): _WHOLE,
@@ -48,11 +49,37 @@ class SparkLoader(Loader):
             kind, sql = _engine_type(spark_type), column
             if (want := request.wants.get(fold(name))) and want.kind != kind:
                 kind, sql = _converted(frame, column, kind, want, f"Table {table!r}: column {name!r}")
+            if request.clean and spark_type.startswith(("string", "varchar", "char")) and kind == "VARCHAR":
+                sql = sql if find(name, request.keys) else SPARK.trimmed.format(sql)
             types[spellings.get(fold(name), name)] = kind
             columns.append(SPARK.read[kind].format(sql))
         key = Path(str(len(self._frames))).absolute()
         self._frames[key], self._types[key] = frame.selectExpr(*columns).toDF(*types), types
         return Loaded(key, types, [], {})
+
+    def match_key(self, table: str, child: Loaded, column: str, parent: Loaded, key: str) -> Loaded:
+        """Refuse a foreign key that would match its parent only if it were respelled."""
+        ours, theirs = self._distinct(child, column), self._distinct(parent, key)
+        loose_keys = theirs.selectExpr(f"{_LOOSE} AS loose").groupBy("loose").count()
+        if loose_keys.where("count > 1").take(1):
+            return child
+        orphans = ours.join(theirs, "v", "left_anti").selectExpr("v", f"{_LOOSE} AS loose")
+        for (example,) in orphans.join(loose_keys, "loose", "left_semi").select("v").take(1):
+            raise InputError(
+                f"Table {table!r}: column {column!r} has {example[:60]!r}, which matches its key only if letter case "
+                "or padding is overlooked. Spark reads keys as they are stored: correct it in the table, or in a view."
+            )
+        return child
+
+    def drop_repeats(
+        self, table: str, loaded: Loaded, key: list[str], ignored: Collection[str], stamps: Collection[str]
+    ) -> Loaded:
+        """Spark keeps every row, so a repeated key is refused."""
+        return loaded
+
+    def _distinct(self, loaded: Loaded, column: str) -> "DataFrame":
+        position = list(self._types[loaded.file]).index(column)
+        return by_position(self._frames[loaded.file]).selectExpr(f"c{position} AS v").distinct()
 
     def check_key(self, table: str, file: Path, key: list[str], primary: bool = True) -> None:
         columns = [f"c{list(self._types[file]).index(name)}" for name in key]

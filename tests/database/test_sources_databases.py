@@ -147,7 +147,7 @@ def test_postgres_types_and_namespaces(url):
     assert content(database)["sales_t"][1] == [
         (
             *(2**53 + 1, 1, 1.25, 1.234, str(uuid.UUID(int=10)), "ok", '{"a": 1}', ["x,y", None]),
-            *(datetime(2024, 2, 29, 23), None, datetime(301, 1, 1), "", None, None),
+            *(datetime(2024, 2, 29, 23), None, datetime(301, 1, 1), None, None, None),
         )
     ]
     assert list(connect(url, tables=["sales.*"]).files) == list(connect(url, tables=["sales.t"]).files) == ["sales_t"]
@@ -180,7 +180,7 @@ def test_sqlite_values_that_ignore_their_column_type(tmp_path):
             "INSERT INTO imported VALUES ('2.5')"
         )
     tables = content(connect(tmp_path / "a #1?.db", listed("t", "imported")))
-    assert tables["t"][1] == [(1, datetime(2024, 1, 1), "10", "FF"), (None, datetime(2024, 1, 2), "20", None)]
+    assert tables["t"][1] == [(1, datetime(2024, 1, 1), 10, "FF"), (None, datetime(2024, 1, 2), 20, None)]
     assert tables["imported"][1] == [(2.5,)]
 
 

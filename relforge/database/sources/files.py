@@ -3,11 +3,13 @@
 import re
 import uuid
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from relforge.database.sources.conversion import Request, Want
@@ -16,12 +18,29 @@ from relforge.database.sources.loader import Loader
 from relforge.database.sources.source import Rows, Source
 from relforge.errors import InputError
 
-_FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)(\s*[=+\-@]|[\t\r])")
+# Text that only looks inert gets one more apostrophe, so that taking one off always gives the original.
+_FORMULA = re.compile(r"'*(?![+-]\d+(\.\d+)?\Z)(\s*[=+\-@]|[\t\r])")
 
 
 class _OneFile(Source):
     def read(self, table: str) -> Rows:
-        return read_file(Path(table))
+        rows = read_file(Path(table))
+        if isinstance(rows.data, Path) or Path(table).suffix.lower() == ".parquet":
+            return rows
+        schema = pa.schema([(_restored(name), pa.string()) for name in rows.data.schema.names])
+        batches = (pa.record_batch(list(map(_restored_cells, batch.columns)), schema=schema) for batch in rows.data)
+        return replace(rows, data=pa.RecordBatchReader.from_batches(schema, batches), untyped=frozenset(schema.names))
+
+
+def _restored(text: str) -> str:
+    """Without the apostrophe that `write_csv` put before it."""
+    return text[1:] if text.startswith("'") and _FORMULA.match(text, 1) else text
+
+
+def _restored_cells(cells: pa.Array) -> pa.Array:
+    if not pc.any(pc.starts_with(cells, "'")).as_py():
+        return cells
+    return pa.array([cell and _restored(cell) for cell in cells.to_pylist()], pa.string())
 
 
 def read_table(path: str | Path, types: Mapping[str, str] | None = None) -> pa.Table:

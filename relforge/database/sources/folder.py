@@ -98,6 +98,8 @@ def read_manifest(path: Path) -> Schema:
 class Opened(Source):
     """A Database that is read again, with another schema or fewer tables."""
 
+    is_cleaned = True
+
     def __init__(self, database: Database) -> None:
         self.name, self.tables, self.notices = database.name, list(database.files), database.notices
         self._files, self.ordered = database.files, database.ordered

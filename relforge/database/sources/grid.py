@@ -53,7 +53,7 @@ def read_grid(lines: Iterable[Line], place: str, ragged: bool = False) -> Rows:
 
     data = (line for line in chain(body, filled) if line[1] != header)
     batches = in_batches(_without_total(data, place, notices), schema, convert)
-    return Rows(place, batches, untyped=frozenset(names), notices=notices)
+    return Rows(place, batches, untyped=frozenset(names), notices=notices, is_trimmed=True)
 
 
 def _filled(cells: list[str]) -> set[int]:

@@ -1,10 +1,11 @@
 """Turn a source's tables into typed Parquet files."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -12,9 +13,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from relforge.database.engine import working_type
+from relforge.database.schema import Cleaning
 from relforge.database.sources import cache
 from relforge.database.sources.conversion import Conversion, Request
-from relforge.database.sources.source import MAX_CELL, Rows, Source, check_columns
+from relforge.database.sources.repeats import find_repeats
+from relforge.database.sources.source import MAX_CELL, Rows, Source, check_columns, find
+from relforge.database.sources.spelling import respelled
 from relforge.database.sql import literal, quote
 from relforge.errors import InputError
 
@@ -30,6 +34,7 @@ class Loaded:
     types: dict[str, str]
     notices: list[str]
     settings: dict[str, str]
+    cleaned: dict[Cleaning, list[str]] = field(default_factory=dict)
 
 
 class Loader:
@@ -82,6 +87,50 @@ class Loader:
         for count, *values in faults:
             raise key_fault(table, key, count, values, primary)
 
+    def match_key(self, table: str, child: Loaded, column: str, parent: Loaded, key: str) -> Loaded:
+        """The table with a foreign key of text spelled as its parent's `key` is."""
+        self._allow_spill(child.file)
+        with _reported(f"table {table!r}"):
+            if not (found := respelled(self._run, _scan(child.file), column, _scan(parent.file), key)):
+                return child
+            query, count = found
+            notice = (
+                f"{table}.{column}: {count:,} of its values were blank, or differed from their key only in letter case "
+                "or padding. They were read as missing, or as that key."
+            )
+            return self._rewritten(child, query, notice, {"respelled": [column]})
+
+    def drop_repeats(
+        self, table: str, loaded: Loaded, key: list[str], ignored: Collection[str], stamps: Collection[str]
+    ) -> Loaded:
+        """The table with one row for each value of its primary key. Copies that contradict each other are refused."""
+        used = {name: kind for name, kind in loaded.types.items() if name in stamps or not find(name, ignored)}
+        with _reported(f"table {table!r}"):
+            if not (repeats := find_repeats(self._run, _scan(loaded.file), used, key, stamps)):
+                return loaded
+            for column in sorted(repeats.conflicts, key=lambda name: -repeats.conflicts[name])[:1]:
+                listed = ", ".join(map(quote, key))
+                count, *values = self._run(
+                    f"SELECT count(*), {', '.join(f'{quote(name)}::VARCHAR' for name in key)} FROM {repeats.table} "
+                    f"GROUP BY {listed} HAVING count(DISTINCT hash({quote(column)})) > 1 ORDER BY {listed} LIMIT 1"
+                )[0]
+                raise InputError(
+                    f"{key_fault(table, key, count, values)} They differ in {column!r}. "
+                    "If that only tells loads apart, list it under `ignore`."
+                )
+            apart = f", apart from {', '.join(repeats.stamps)}" if repeats.stamps else ""
+            notice = f"{table}: left out {repeats.extra:,} of its rows, which repeat another in every cell{apart}."
+            return self._rewritten(loaded, repeats.once, notice, {"repeated": key, "load_stamp": repeats.stamps})
+
+    def _rewritten(self, loaded: Loaded, query: str, notice: str, done: dict[Cleaning, list[str]]) -> Loaded:
+        self._made.add(file := cache.new_file())
+        self._connection.execute(f"COPY ({query}) TO {literal(file)} (FORMAT parquet)")
+        self._in_use[next(name for name, used in self._in_use.items() if used == loaded.file)] = file
+        return replace(loaded, file=file, notices=[*loaded.notices, notice], cleaned=merged(loaded.cleaned, done))
+
+    def _run(self, query: str) -> list[tuple[Any, ...]]:
+        return self._connection.execute(query).fetchall()
+
     def _allow_spill(self, file: Path) -> None:
         """Small tables need no cache folder at all."""
         if (
@@ -95,7 +144,11 @@ class Loader:
         self._allow_spill(file)
         self._connection.execute(f"CREATE OR REPLACE VIEW incoming AS FROM {_scan(file)}")
         conversion = Conversion(self._connection, rows, request)
-        remarks = {"notices": rows.notices + conversion.notices, "settings": conversion.settings}
+        remarks = {
+            "notices": rows.notices + conversion.notices,
+            "settings": conversion.settings,
+            "cleaned": conversion.cleaned,
+        }
         is_final = isinstance(rows.data, Path) or not self._source.file(table)
         if conversion.select or not is_final:
             self._made.add(file := cache.new_file())
@@ -138,6 +191,12 @@ class Loader:
             writer.write_table(pa.Table.from_batches(group, batches.schema))
         if self._progress:
             self._progress(table, done, done)
+
+
+def merged(first: dict[Cleaning, list[str]], second: dict[Cleaning, list[str]]) -> dict[Cleaning, list[str]]:
+    """Two records of cleaning as one."""
+    both = {kind: list(dict.fromkeys([*first.get(kind, ()), *second.get(kind, ())])) for kind in first | second}
+    return {kind: columns for kind, columns in both.items() if columns}
 
 
 def key_fault(table: str, key: list[str], count: int, values: list[str | None], primary: bool = True) -> InputError:

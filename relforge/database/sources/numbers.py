@@ -1,6 +1,7 @@
 """Numbers as people and programs write them."""
 
 import re
+from dataclasses import replace
 
 from relforge.database.sources.column import Reading, TextColumn, matches
 from relforge.database.sql import literal
@@ -15,11 +16,43 @@ _STYLES = {
     "point": rf"{_PLAIN}|[+-]?[1-9]\d{{0,2}}((,\d{{2,3}})*,\d{{3}}|(_\d{{3}})+)(\.\d*)?",
     "comma": r"[+-]?(\d+|[1-9]\d{0,2}([._]\d{3})+)(,\d+)?([eE][+-]?\d+)?",
 }
+_BOUND = r"^(?:[<>]=?|[≤≥~≈]) *|\+$"
+_FACTOR = r"(\d)[kKM]$"
+MIN_AMOUNTS = 5
+"""Fewer distinct numbers beside words are classes, as are 1, 2, 3+ and other."""
 _WIDE_FORMS = "".join(map(chr, (*range(0xFF10, 0xFF1A), 0xFF0E, 0xFF0D, 0x2212)))
 
 
 def looks_numeric(text: str) -> bool:
-    return bool(_LOOKS_NUMERIC.fullmatch(text))
+    return bool(_LOOKS_NUMERIC.fullmatch(re.sub(_FACTOR, r"\1", re.sub(_BOUND, "", text))))
+
+
+def rough_readings(column: TextColumn, wanted: bool) -> dict[str | None, Reading]:
+    """Like `number_readings`, with a bound such as <100 read as 100, and 5k as 5,000."""
+    unbounded = f"regexp_replace({column.text}, {literal(_BOUND)}, '', 'g')"
+    bare = replace(column, text=rf"regexp_replace({unbounded}, {literal(_FACTOR)}, '\1')")
+    factor = f"CASE right({unbounded}, 1) WHEN 'M' THEN 1000000 ELSE 1000 END"
+    factor = f"CASE WHEN regexp_matches({unbounded}, {literal(_FACTOR)}) THEN {factor} ELSE 1 END"
+    readings = number_readings(bare, wanted)
+    return {mark: replace(reading, sql=f"try({reading.sql} * {factor})") for mark, reading in readings.items()}
+
+
+def holds_amounts(column: TextColumn, reading: Reading) -> bool:
+    """Whether a column with bounds or stray words holds numbers, and not classes, codes or a key."""
+    number = reading.sql.replace(column.text, "v")
+    amounts, span, codes, repeats = column.ask(
+        f"count(DISTINCT {number})",
+        f"max({number})::DOUBLE - min({number})",
+        rf"count(*) FILTER ({number} IS NULL AND regexp_matches(v, '\d'))",
+        "max(n) > 1",
+        distinct=True,
+    )
+    if amounts < MIN_AMOUNTS or (reading.misfits and not reading.mostly_fits):
+        return False
+    if reading.kind == "DOUBLE":
+        return bool(codes <= max(1, amounts / 100))
+    # An invoice C1042 among whole numbers, or a row `unknown` in a numbering, is a key that other tables use.
+    return not codes and bool(repeats or span > 2 * amounts)
 
 
 def number_readings(column: TextColumn, wanted: bool) -> dict[str | None, Reading]:
@@ -41,7 +74,8 @@ def number_readings(column: TextColumn, wanted: bool) -> dict[str | None, Readin
     if plain == values and not (groups and points):
         kind = "BIGINT" if whole else "DOUBLE"
         return {"point" if points else None: Reading(kind, f"TRY_CAST({column.text} AS {kind})", values)}
-    if column.ask(f"count(DISTINCT nullif(regexp_extract(v, {literal(_UNIT)}), ''))")[0] > 1:
+    units = rf"count(DISTINCT nullif(regexp_extract(v, {literal(_UNIT)}), '')) FILTER (regexp_matches(v, '\d'))"
+    if column.ask(units)[0] > 1:
         return {}
     digits = {mark: _digits(mark) for mark in _STYLES}
     point, comma = (template.replace("<v>", "v") for template in digits.values())

@@ -30,12 +30,14 @@ class Rows:
     data: Path | pa.RecordBatchReader
     total: int | None = None
     untyped: frozenset[str] = frozenset()
-    """Text columns whose type the source does not know. Other text columns can only turn out to be dates."""
+    """Text columns whose type the source does not know. Even as keys, they may turn out to be numbers."""
     hints: Mapping[str, str] = field(default_factory=dict)
     """Engine types that the source declares without enforcing them. They apply where every value fits."""
     points_may_group: bool = False
     """Whether 1.234 is as likely to be a thousand as to be about one."""
     notices: list[str] = field(default_factory=list)
+    is_trimmed: bool = False
+    """Whether its text is already as `column.as_in_csv` would make it."""
 
 
 class Source(ABC):
@@ -51,6 +53,8 @@ class Source(ABC):
     """Whether rows have an order that the user sees, so that a number can say which is meant."""
     is_one_table = False
     """Whether the user named a table's own file, whatever that is called."""
+    is_cleaned = False
+    """Whether its tables have been through a Loader before."""
 
     @abstractmethod
     def read(self, table: str) -> Rows: ...
