@@ -109,7 +109,7 @@ def test_declared_keys_stay(infer):
 
 
 def test_a_repeated_id_is_named_even_outside_the_sample(infer):
-    found = infer({"customers": {"id": [*range(30_000), 17], "city": "x"}})
+    found = infer({"customers": {"id": [*range(30_000), 17], "size": [1.5] * 30_000 + [2.5]}})
     assert found.schema.tables["customers"].primary_key == []
     assert "customers.id" in found.notices[0] and "17" in found.notices[0]
 
@@ -150,3 +150,25 @@ def test_a_text_key_and_a_numeric_reference(infer):
 def test_a_tables_own_numbering_refers_to_nothing(infer):
     frames = {"results": {"result_id": np.arange(300)}, "team_results": {"team_result_id": IDS, "points": 1}}
     assert not links(infer(frames))
+
+
+@pytest.mark.parametrize("names", [("c1", "c2", "c3", "c4"), ("nummer", "wer", "menge", "betrag")])
+@pytest.mark.parametrize("keys", [np.arange(1, 241), np.arange(5001, 5241), np.arange(240) * 37 + 11])
+def test_values_alone_show_a_reference(infer, names, keys):
+    rng, (own, who, few, amount) = np.random.default_rng(0), names
+    people = {own: keys, who: rng.integers(18, 90, 240)}
+    events = {own: np.arange(1, 901), who: some(keys, 900), few: rng.integers(1, 30, 900)}
+    events[amount] = rng.normal(120, 35, 900).clip(1, 240).astype(int)
+    assert links(infer({"a": people, "b": events})) == {f"b.{who} -> a"}
+
+
+def test_a_key_need_not_come_first(infer):
+    keys = np.arange(1, 241)
+    found = infer({"a": {"p": 1.5, "q": keys}, "b": {"r": 2.5, "s": some(keys, 900)}})
+    assert links(found) == {"b.s -> a"}
+
+
+def test_a_range_that_fits_two_tables_or_a_scale_is_no_reference(infer):
+    keys = np.arange(1, 241)
+    assert not links(infer({"a": {"id": keys}, "b": {"id": keys}, "c": {"w": 1.5, "x": some(keys, 900)}}))
+    assert not links(infer({"a": {"id": IDS}, "c": {"w": 1.5, "share": some(IDS)}}))

@@ -1,23 +1,32 @@
 """Which columns refer to which tables, judged by names, types and containment of values together."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from relforge.database.engine import Engine
 from relforge.database.infer import names
+from relforge.database.infer.primary_keys import is_own_id
 from relforge.database.infer.sample import Sample, Values
 from relforge.database.profile import words
 from relforge.database.schema import Relationship, Schema
+from relforge.database.sources.spelling import loose
 from relforge.database.sql import equal, quote
 
 PROBES = 200
 CONTAINED_IF_NAMED = 0.5
 CONTAINED = 0.9
-NAMED, EXACT = 5, 6
+BY_RANGE, NAMED, EXACT = 0.5, 5, 6
+MIN_UNNAMED = 20
+"""With fewer distinct numbers, values alone do not tell a reference from a quantity."""
+_SCALE_ENDS = (23, 24, 28, 29, 30, 31, 52, 53, 59, 60, 99, 100, 359, 360, 364, 365, 366)
+"""Where hours, days, weeks, minutes, percentages and degrees end."""
 
 Column = tuple[str, str]
 
@@ -38,6 +47,7 @@ def simple_matches(engine: Engine, samples: Mapping[str, Sample], keys: Mapping[
     standing = {(table, key): _standing(samples[table], key) for table in keys for key in keys[table]}
     subjects = {names.subject(table) for table in samples}
     best: dict[Column, tuple[tuple[object, ...], Match]] = {}
+    by_range: dict[Column, set[Column]] = defaultdict(set)
     for (child, column), (parent, key), contained in _containment(engine, samples, keys):
         link = Relationship(child, (column,), parent, (key,))
         strength, reason = _judge(link, contained, samples)
@@ -49,10 +59,14 @@ def simple_matches(engine: Engine, samples: Mapping[str, Sample], keys: Mapping[
             standing[child, column] >= standing[parent, key] or _are_twins(samples[child], samples[parent])
         ):
             continue
+        if strength == BY_RANGE:
+            by_range[child, column].add((parent, key))
         score = (strength, round(contained, 1), standing[parent, key])
         if (child, column) not in best or score > best[child, column][0]:
             best[child, column] = score, Match(link, contained, reason, strength >= NAMED or _ends_with(column, key))
-    return [match for _, match in best.values()]
+    # Where two tables are numbered alike and neither extends the other, a range fits both.
+    unclear = {column for column, fits in by_range.items() if len(fits - best.keys()) > 1}
+    return [match for column, (score, match) in best.items() if score[0] != BY_RANGE or column not in unclear]
 
 
 def composite_matches(engine: Engine, samples: Mapping[str, Sample], schema: Schema) -> Iterator[Match]:
@@ -98,7 +112,10 @@ def _containment(
         (table, column): values.distinct[:PROBES].cast(pa.string())
         for table, sample in samples.items()
         for column, values in sample.keylike.items()
-        if not values.numeric or _is_reference_name(column) or names.stem(column) in known
+        if not values.numeric
+        or _is_reference_name(column)
+        or names.stem(column) in known
+        or len(values.distinct) >= MIN_UNNAMED
     }
     if not (parents and probes):
         return
@@ -108,8 +125,12 @@ def _containment(
     engine.execute("CREATE OR REPLACE TABLE _rf_found (parent INT, value VARCHAR)")
     for i, (table, key) in enumerate(parents):
         value = quote(key) + ("::BIGINT::VARCHAR" if samples[table].types[key] == "DOUBLE" else "::VARCHAR")
+        value = loose(value) if samples[table].types[key] == "VARCHAR" else value
         engine.execute(f"INSERT INTO _rf_found SELECT {i}, {value} FROM {samples[table].source}")
-    hits = "SELECT child, parent, count(*) FROM _rf_probes JOIN _rf_found USING (value) GROUP BY ALL ORDER BY ALL"
+    hits = (
+        f"SELECT child, parent, count(DISTINCT p.value) FROM _rf_probes AS p JOIN _rf_found AS f "
+        f"ON {loose('p.value')} = f.value GROUP BY ALL ORDER BY ALL"
+    )
     for child, parent, found in engine.rows(hits):
         contained = found / len(probes[children[child]])
         if contained >= CONTAINED_IF_NAMED and children[child] != parents[parent]:
@@ -124,8 +145,58 @@ def _is_reference_name(column: str) -> bool:
     return names.is_id(column) or names.is_code(column) or names.is_role(column)
 
 
-def _judge(link: Relationship, contained: float, samples: Mapping[str, Sample]) -> tuple[int, str]:
+def _judge(link: Relationship, contained: float, samples: Mapping[str, Sample]) -> tuple[float, str]:
     """How strong the case for a link is, 0 for none, and why."""
+    (column,), (key,) = link.columns, link.key
+    is_numeric = samples[link.child].keylike[column].numeric
+    if is_numeric and _is_numbered_name(column) and _is_numbered_name(key):
+        return _judge_numbers(link, contained, samples)
+    strength, reason = _judge_names(link, contained, samples)
+    return _judge_numbers(link, contained, samples) if is_numeric and not strength else (strength, reason)
+
+
+def _is_numbered_name(column: str) -> bool:
+    """`c1` and `c2` are alike only because neither means anything."""
+    return bool(re.fullmatch(r"\D+\d+", column)) and not _is_reference_name(column)
+
+
+def _judge_numbers(link: Relationship, contained: float, samples: Mapping[str, Sample]) -> tuple[float, str]:
+    """The case that the numbers alone make. Small numbers are found in any numbering, so that is not enough."""
+    (column,), (key,) = link.columns, link.key
+    child, parent = samples[link.child], samples[link.parent]
+    values, theirs = child.keylike[column], parent.keylike[key]
+    if contained < 0.97 or not theirs.numeric or child is parent or len(values.distinct) < MIN_UNNAMED:
+        return 0, ""
+    ours, keys = _numbers(child.data[column]), _numbers(theirs.distinct)
+    # Round amounts avoid the gaps in 10, 20, 30 too.
+    step = max(1, int(np.gcd.reduce(np.diff(keys).astype(np.int64))))
+    if not is_own_id(link.child, column) and _follows_gaps(values, theirs, parent.rows * step, contained):
+        return 2, "it avoids the gaps in that key's numbering"
+    # A stray far outside the key says nothing about the rest.
+    places = np.searchsorted(keys, ours[ours <= keys[-1] + theirs.span / 100]) / len(keys)
+    if not len(places):
+        return 0, ""
+    slack = 0.02 + 3 / len(values.distinct)
+    reaches_ends = places[0] <= slack and places[-1] >= 1 - slack - 1 / len(keys)
+    if values.unique and not (reaches_ends and column == key and _is_numbered_name(column)):
+        return 0, ""  # Its own table's numbering
+    if column == key and places[-1] - places[0] >= 0.5:
+        return 2, "it has the key's name and spreads over its range"
+    # A quantity thins out towards its ends, and one that does not, such as a percentage, stops at a round number.
+    rows, distinct = (np.histogram(some, bins=5, range=(0, 1))[0] for some in (places, np.unique(places)))
+    is_even = distinct.min() >= distinct.max() / 3 and rows.min() >= 0.03 * len(places)
+    is_scale = not _is_reference_name(column) and ours[-1] in _SCALE_ENDS
+    if reaches_ends and is_even and not is_scale:
+        return BY_RANGE, "it spreads over just the range of that key"
+    return 0, ""
+
+
+def _numbers(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    """In order, without what is no number."""
+    return np.sort(pd.to_numeric(column.to_pandas(), errors="coerce").dropna().to_numpy(float))
+
+
+def _judge_names(link: Relationship, contained: float, samples: Mapping[str, Sample]) -> tuple[int, str]:
     (column,), (key,) = link.columns, link.key
     values, theirs = samples[link.child].keylike[column], samples[link.parent].keylike[key]
     said, likeness = names.stem(column), names.likeness(column, link.parent)
@@ -139,7 +210,9 @@ def _judge(link: Relationship, contained: float, samples: Mapping[str, Sample]) 
         return 0, ""
     if likeness == 3:
         return EXACT + 1, "named after the table"
-    if said and said == names.stem(key) and (_is_reference_name(key) or contained >= CONTAINED):
+    # Tables may all call their own numbering by one name, in a language whose word for id is not known here.
+    is_own = values.unique and values.span == samples[link.child].rows != samples[link.parent].rows
+    if said and said == names.stem(key) and (_is_reference_name(key) or (contained >= CONTAINED and not is_own)):
         return EXACT, "named like its key"
     if likeness == 2 and (_is_reference_name(column) or not values.numeric):
         return NAMED, "named after the table"

@@ -1,30 +1,49 @@
 """Complete a schema's keys and times. What is declared stays."""
 
+import uuid
 from collections import Counter
 from collections.abc import Mapping
 
 from relforge.database.engine import Engine
 from relforge.database.infer import names
 from relforge.database.infer.foreign_keys import Match, composite_matches, simple_matches
-from relforge.database.infer.primary_keys import CHANCE_ROWS, candidate_keys, composite_key, is_own_id
+from relforge.database.infer.primary_keys import (
+    CHANCE_ROWS,
+    candidate_keys,
+    composite_key,
+    is_own_id,
+    repeated_id,
+    unnamed_keys,
+)
 from relforge.database.infer.sample import Sample
 from relforge.database.infer.times import follows_children, row_time
 from relforge.database.schema import ForeignKey, Schema
+from relforge.database.sources.spelling import respelled
 from relforge.database.sql import quote
 
 
-def add_simple_keys(engine: Engine, samples: Mapping[str, Sample], schema: Schema) -> list[str]:
+def add_simple_keys(engine: Engine, samples: dict[str, Sample], schema: Schema) -> list[str]:
     """Add keys of one column to `schema`, and return the evidence."""
     candidates = {
         name: table.primary_key or candidate_keys(samples[name])
         for name, table in schema.tables.items()
         if len(table.primary_key) < 2
     }
-    matches = [match for match in simple_matches(engine, samples, candidates) if _is_new(match, schema)]
+    unnamed = {name: unnamed_keys(samples[name]) for name, columns in candidates.items() if not columns}
+
+    def find_matches() -> list[Match]:
+        keys = {name: columns or unnamed[name] for name, columns in candidates.items()}
+        return [match for match in simple_matches(engine, samples, keys) if _is_new(match, schema)]
+
+    matches = find_matches()
+    if reloaded := _count_rows_once(engine, samples, schema, candidates, matches):
+        candidates |= {name: [column] for name, column in reloaded.items()}
+        matches = find_matches()
     votes = Counter((match.link.parent, match.link.key[0]) for match in matches)
     foreign = {(link.child, *link.columns) for link in (*schema.relationships, *(match.link for match in matches))}
     evidence = []
     for name, columns in candidates.items():
+        columns = columns or [column for column in unnamed[name] if votes[name, column]]
         if samples[name].rows < CHANCE_ROWS:
             columns = [c for c in columns if (name, c) not in foreign or names.likeness(c, name) or votes[name, c]]
         if columns and not schema.tables[name].primary_key:
@@ -42,8 +61,36 @@ def add_simple_keys(engine: Engine, samples: Mapping[str, Sample], schema: Schem
     return evidence + _add_links(schema, kept)
 
 
+def _count_rows_once(
+    engine: Engine,
+    samples: dict[str, Sample],
+    schema: Schema,
+    candidates: Mapping[str, list[str]],
+    matches: list[Match],
+) -> dict[str, str]:
+    """Drop the copies from tables that were loaded more than once. Returns the id of each such table."""
+    links = [*schema.relationships, *(match.link for match in matches)]
+    ids = {}
+    for name, columns in candidates.items():
+        if columns or schema.clean is False or not samples[name].rows:
+            continue
+        foreign = {column for link in links if link.child == name for column in link.columns}
+        if found := repeated_id(samples[name], foreign):
+            ids[name], repeats = found
+            _replace_table(engine, samples, name, repeats.once)
+    return ids
+
+
+def _replace_table(engine: Engine, samples: dict[str, Sample], table: str, query: str) -> None:
+    """Let the rest of inference see a table as it will be read."""
+    stored = f"_rf_{uuid.uuid4().hex}"
+    engine.execute(f"CREATE TABLE {stored} AS {query}")
+    engine.execute(f"CREATE OR REPLACE VIEW raw.{quote(table)} AS FROM {stored}")
+    samples[table] = Sample(engine, table)
+
+
 def align_key_types(engine: Engine, samples: dict[str, Sample], schema: Schema) -> None:
-    """Read a numeric key as text wherever it meets a text key, so that joining the two cannot fail."""
+    """Make references join: read a numeric key as text where it meets a text key, and spell the two alike."""
     pairs = [
         ((link.child, column), (link.parent, key))
         for link in schema.relationships
@@ -57,6 +104,11 @@ def align_key_types(engine: Engine, samples: dict[str, Sample], schema: Schema) 
         engine.execute(f"CREATE VIEW raw.{quote(table)} AS SELECT * REPLACE ({text}) FROM raw.{numeric}")
         engine.types[table][column] = "VARCHAR"
         samples[table] = Sample(engine, table)
+    for (child, column), (parent, key) in pairs:
+        if schema.clean is False or engine.types[child][column] != "VARCHAR":
+            continue
+        if found := respelled(engine.rows, samples[child].source, column, samples[parent].source, key):
+            _replace_table(engine, samples, child, found[0])
 
 
 def add_times(samples: Mapping[str, Sample], schema: Schema) -> list[str]:
