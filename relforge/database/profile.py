@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from relforge.database.codes import SHORTEST_CODE, holds_codes
 from relforge.database.engine import NUMBER_TYPES
 from relforge.database.schema import SemanticType
 from relforge.database.sql import literal, quote
@@ -28,7 +29,7 @@ class ColumnProfile:
     mean: float | None = None
     """Of the values for numbers, and of their length for text."""
     digits: bool = False
-    """Text that holds only numbers, such as ordinal bins."""
+    """Text that holds only numbers, such as ordinal bins, but not codes such as 01234."""
     frequent: list[tuple[Any, int]] = field(default_factory=list)
     """For categories, the commonest values with their row counts."""
 
@@ -59,7 +60,7 @@ def _profile_table(timeline: Timeline, table: str, moment: str) -> TableProfile:
     structs = ("{" + ", ".join(f"{key}: {sql}" for key, sql in m.items()) + "}" for m in measures.values())
     rows, *answers = engine.rows(f"SELECT count(*), {', '.join(structs)} FROM {source}")[0]
     stats = dict(zip(types, answers, strict=True))
-    kinds = {name: _semantic_type(timeline, table, name, stats[name]) for name in types}
+    kinds = {name: _semantic_type(timeline, table, name, stats[name], source) for name in types}
     frequent = _frequent_values(timeline, source, [name for name in types if kinds[name] == "categorical"])
     columns = {
         name: ColumnProfile(
@@ -71,7 +72,7 @@ def _profile_table(timeline: Timeline, table: str, moment: str) -> TableProfile:
             s.get("low"),
             s.get("high"),
             s.get("mean"),
-            bool(s.get("digits")),
+            bool(s.get("digits")) and not (s["whole"] and (s["mean"] or 0) >= SHORTEST_CODE),
             frequent.get(name, []),
         )
         for name, s in stats.items()
@@ -110,7 +111,7 @@ def _frequent_values(timeline: Timeline, source: str, columns: list[str]) -> dic
     }
 
 
-def _semantic_type(timeline: Timeline, table: str, column: str, stats: dict[str, Any]) -> SemanticType:
+def _semantic_type(timeline: Timeline, table: str, column: str, stats: dict[str, Any], source: str) -> SemanticType:
     spec, sql_type = timeline.schema.tables[table], timeline.columns(table)[column]
     present, distinct = stats["present"], stats["values"]
     keys = [tuple(spec.primary_key), *(link.key for link in timeline.relationships if link.parent == table)]
@@ -133,8 +134,8 @@ def _semantic_type(timeline: Timeline, table: str, column: str, stats: dict[str,
     if sql_type in NUMBER_TYPES:
         if not stats["whole"]:
             return "numerical"
-        # Small counts stay numerical: only a name says that a number is a code.
-        if named_id or name[-1] in CODE_WORDS:
+        # Small counts stay numerical: only a name says that a short number is a code.
+        if named_id or name[-1] in CODE_WORDS or holds_codes(timeline.engine, source, column, name, stats):
             return "identifier" if unique else "categorical"
         serial = unique and (name[-1] in SERIAL_WORDS or name == ["index"])
         return "identifier" if serial or _is_numbering(stats) else "numerical"
