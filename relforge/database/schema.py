@@ -10,7 +10,7 @@ DateOrder = Literal["day_first", "month_first"]
 DecimalMark = Literal["point", "comma"]
 ROW_NUMBER = "_row"
 """As a `primary_key` that a file lacks, it numbers the rows from 1."""
-Cleaning = Literal["trimmed", "normalized", "numbers", "often_words", "respelled", "repeated", "load_stamp"]
+Cleaning = Literal["trimmed", "normalized", "cast", "numbers", "often_words", "respelled", "repeated", "load_stamp"]
 
 
 class ForeignKey(BaseModel):

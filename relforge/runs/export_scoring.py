@@ -81,7 +81,8 @@ class _Stored:
             keys = [*spec.primary_key, *(column for link in spec.foreign_keys for column in link.columns)]
             for column, spelled in found.items():
                 self.columns[table, column] = spelled
-                trained[column] = self._type(rows, spelled, kinds[spelled], trained[column], column in keys)
+                if column not in spec.cleaned.get("cast", ()):
+                    trained[column] = self._type(rows, spelled, kinds[spelled], trained[column], column in keys)
 
     def _type(self, rows: StoredRows, column: str, plain: str, trained: str, is_key: bool) -> str:
         """The type in which to read a column. As in a copy, whole numbers may have gained fractions."""

@@ -15,7 +15,7 @@ from relforge.features.rewrite import parse
 LABELS_FILE, VALUES_FILE, BAGS_FILE = "labels.sql", "features.sql", "bags.sql"
 _LEFT_TO_THE_USER = {
     "normalized": "had accents in two characters, or \\N for NULL",
-    "numbers": "held numbers as text",
+    "numbers": "held numbers or booleans as text",
     "respelled": "had keys that were blank, or differed from the parent's in letter case or padding",
     "repeated": "had rows that were loaded more than once",
 }
@@ -44,13 +44,15 @@ class Script:
     @property
     def uncleaned(self) -> list[str]:
         """What was cleaned when the model was trained, and this SQL would read as it is stored."""
-        timeline = self.compiler.timeline
+        timeline, faults = self.compiler.timeline, dict(_LEFT_TO_THE_USER)
+        if self.dialect is MYSQL:  # where a cast makes 0 of text that is no number
+            faults["cast"] = faults["numbers"]
         return [
             f"{name}.{column} {fault}"
             for name, table in timeline.schema.tables.items()
             for cleaning, columns in table.cleaned.items()
             for column in columns
-            if (fault := _LEFT_TO_THE_USER.get(cleaning)) and column in timeline.engine.types[name]
+            if (fault := faults.get(cleaning)) and column in timeline.engine.types[name]
         ]
 
     @property
