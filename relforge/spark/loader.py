@@ -50,7 +50,7 @@ class SparkLoader(Loader):
             if (want := request.wants.get(fold(name))) and want.kind != kind:
                 kind, sql = _converted(frame, column, kind, want, f"Table {table!r}: column {name!r}")
             if request.clean and spark_type.startswith(("string", "varchar", "char")) and kind == "VARCHAR":
-                sql = sql if find(name, request.keys) else SPARK.trimmed.format(sql)
+                sql = _trimmed(sql, name, request, f"Table {table!r}: column {name!r}")
             types[spellings.get(fold(name), name)] = kind
             columns.append(SPARK.read[kind].format(sql))
         key = Path(str(len(self._frames))).absolute()
@@ -93,6 +93,15 @@ class SparkLoader(Loader):
 def by_position(frame: "DataFrame") -> "DataFrame":
     """The columns as c0, c1, ..., so that no user's name has to be written as SQL."""
     return frame.toDF(*(f"c{i}" for i in range(len(frame.columns))))
+
+
+def _trimmed(sql: str, name: str, request: Request, place: str) -> str:
+    if find(name, request.wants) and find(name, request.cleaned.get("normalized", ())):
+        raise InputError(
+            f"{place} had accents in two characters, or \\N for NULL, when the model was trained. "
+            "Spark cannot clean that: score without it, or train again on corrected text."
+        )
+    return sql if find(name, request.keys) else SPARK.trimmed.format(sql)
 
 
 def _engine_type(spark_type: str) -> str:

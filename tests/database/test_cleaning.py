@@ -69,6 +69,8 @@ def test_what_trained_is_read_again_and_a_lost_column_is_not():
     types = {"t": content(trained)["t"][0]}
     assert set(types["t"].values()) == {"DOUBLE"}
     assert content(connect(frames, trained.schema, types=types)) == content(trained)
+    few = connect({"t": pd.DataFrame({"rare": ["3", "void"], "often": "void"})}, trained.schema, types=types)
+    assert query(few, "FROM raw.t") == [(3, None), (None, None)]
     with pytest.raises(InputError, match="'rare' must hold numbers"):
         connect({"t": frames["t"].assign(rare=frames["t"].often)}, trained.schema, types=types)
 
@@ -150,6 +152,14 @@ def test_real_repeats_stay():
     assert len(column(database, "dues", "fee")) == 85
 
 
+def test_snapshots_and_logs_are_no_copies(trips):
+    months = [trips[["id", "start", "seats"]].assign(month=pd.Timestamp(2023, month, 1)) for month in (1, 2, 3)]
+    months[2].loc[:9, "seats"] = 9
+    log = pd.concat([trips] * 6).assign(seen=pd.date_range("2023-01-01", periods=720, freq="7h"))
+    for stored in (pd.concat(months), log):
+        assert len(column(connect({"trips": stored}), "trips", "id")) == len(stored)
+
+
 def test_inert_text_reads_back(tmp_path):
     keys = ["-a1", "=b", "+c", "@d", "'-e", "'f", "g"]
     write_table(pd.DataFrame({"=k": keys}), tmp_path / "out.csv")
@@ -177,6 +187,20 @@ def test_a_run_on_respelled_keys_scores_alike_and_its_export_says_so(tmp_path):
     assert scores.prediction.nunique() > 2
     assert scores.equals(trained.predict(frames, at="now"))
     assert "CLEAN FIRST, or results differ: calls.user_id" in str(trained.export("postgres"))
+
+
+@on("postgres")
+def test_scoring_in_the_database_agrees_or_refuses(url, tmp_path):  # noqa: F811
+    rng = np.random.default_rng(0)
+    age, plan = rng.integers(18, 80, 300), rng.integers(0, 3, 300)
+    users = pd.DataFrame({"id": range(300), "age": age.astype(str), "plan": np.take(["a ", "", " b"], plan)})
+    users["left"] = age + 20 * plan + rng.normal(0, 8, 300) > 70
+    users.to_sql("users", server.create_engine(sa.make_url(url)), index=False)
+    trained = relforge.run(url, "users.left", tmp_path / "plain", rounds=1)
+    assert trained.predict(url, at="now", in_database=True).equals(trained.predict(url, at="now"))
+    run(url, "UPDATE users SET age = '<19' WHERE id = 1")
+    with pytest.raises(InputError, match="age"):
+        relforge.run(url, "users.left", tmp_path / "rough", rounds=1).predict(url, at="now", in_database=True)
 
 
 @on("postgres")

@@ -77,6 +77,7 @@ def _count_rows_once(
         foreign = {column for link in links if link.child == name for column in link.columns}
         if found := repeated_id(samples[name], foreign):
             ids[name], repeats = found
+            schema.tables[name].cleaned["load_stamp"] = repeats.stamps
             _replace_table(engine, samples, name, repeats.once)
     return ids
 

@@ -50,7 +50,9 @@ def repeated_id(sample: Sample, foreign: Collection[str]) -> tuple[str, Repeats]
         if not repeats:
             continue
         # With a few contradictions among many copies, the load is refused rather than counted twice.
-        if is_own and sum(repeats.conflicts.values()) < repeats.keys / 2:
+        # With a stamp, they are more likely what changed between snapshots.
+        is_reloaded = not repeats.stamps and sum(repeats.conflicts.values()) < repeats.keys / 2
+        if is_own and (is_reloaded or not repeats.conflicts):
             return name, repeats
         if not repeats.conflicts and repeats.most_copies <= MAX_LOADS and len(repeats.stamps) <= most_stamps:
             return name, repeats
@@ -108,7 +110,7 @@ def composite_key(sample: Sample, foreign: set[str], time: str | None) -> list[s
 def broken_key(sample: Sample) -> str | None:
     """A notice about a column that is plainly meant as the key, yet repeats or lacks a value."""
     for name, values in sample.keylike.items():
-        if is_own_id(sample.table, name) and len(values.distinct) >= min(0.9 * len(sample.data), len(sample.data) - 1):
+        if is_own_id(sample.table, name) and len(values.distinct) >= 0.45 * len(sample.data):
             column = quote(name)
             faults = f"FROM {sample.source} GROUP BY 1 HAVING count(*) > 1 OR {column} IS NULL ORDER BY 1 LIMIT 1"
             for (value,) in sample.engine.rows(f"SELECT {column} {faults}"):

@@ -89,9 +89,8 @@ class Assembly:
         """Read again, as they are stored, the cleaned columns that have turned out to be keys."""
         for name in schema.tables:
             keys, cleaned = _keys(schema, name), self._loaded[name].cleaned
-            changed = {column for kind in ("trimmed", "normalized", "numbers") for column in cleaned.get(kind, ())}
-            is_changed = any(key in changed and not find(key, self._requests[name].keys) for key in keys)
-            if is_changed:
+            changed = {column for columns in cleaned.values() for column in columns}
+            if any(key in changed and not find(key, self._requests[name].keys) for key in keys):
                 self._requests[name] = replace(self._requests[name], keys=tuple(keys))
                 self._loaded[name] = self._loader.load(names[name], self._requests[name])
 
@@ -150,7 +149,7 @@ class Assembly:
             clean=bool(schema.clean) and not self._source.is_cleaned,
             keys=tuple(keys),
             labels=tuple(column for column, kind in table.types.items() if kind != "numerical"),
-            often_words=tuple(table.cleaned.get("often_words", ())),
+            cleaned=table.cleaned,
         )
 
     def _retype(self, names: Mapping[str, str], wants: Mapping[Column, Want]) -> None:

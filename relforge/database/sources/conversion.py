@@ -12,7 +12,7 @@ import duckdb
 
 from relforge.database.engine import NUMBER_TYPES, working_type
 from relforge.database.schema import ROW_NUMBER, Cleaning
-from relforge.database.sources.column import MISSING, Reading, TextColumn, as_in_csv, has_value, trimmed
+from relforge.database.sources.column import MISSING, STRAY_WORDS, Reading, TextColumn, as_in_csv, has_value, trimmed
 from relforge.database.sources.dates import date_readings, holds_serials, looks_dated
 from relforge.database.sources.numbers import holds_amounts, looks_numeric, number_readings, rough_readings
 from relforge.database.sources.source import Rows, find, fold
@@ -65,7 +65,8 @@ class Request:
     """These keep their text, because the user's other files and tables have to match it."""
     labels: tuple[str, ...] = ()
     """Text that is declared to be no number."""
-    often_words: tuple[str, ...] = ()
+    cleaned: Mapping[Cleaning, list[str]] = field(default_factory=dict)
+    """What was done to its columns when the schema was made."""
 
 
 class Conversion:
@@ -149,8 +150,8 @@ class Conversion:
             head = self._connection.sql(f"SELECT trim(COLUMNS(*)::VARCHAR) FROM incoming LIMIT {SAMPLE_ROWS}")
             self._head = dict(zip(self._stored, head.to_arrow_table().to_pydict().values(), strict=True))
             self._look_past_words()
-        head = [cell.strip() for cell in self._head[name] if cell is not None]
-        sample = [cell for cell in head if cell.lower() not in MISSING]
+        cells = [cell.strip() for cell in self._head[name] if cell is not None]
+        sample = [cell for cell in cells if cell.lower() not in MISSING]
         if not sample:
             query = f"SELECT {text} FROM incoming WHERE {has_value(text)} LIMIT {SAMPLE_ROWS}"
             sample = [cell for (cell,) in self._connection.execute(query).fetchall()]
@@ -186,6 +187,9 @@ class Conversion:
         return _best(options)
 
     def _as_found(self, name: str, column: TextColumn, untyped: bool, may_be_rough: bool) -> Options:
+        figures = _with_digits(column.sample)
+        if len(set(column.sample)) - len(figures) > max(STRAY_WORDS, len(figures)):
+            return {}
         if looks_dated(column.sample):
             dates = _best(date_readings(column, wanted=False))
             return dates if self._accepts(column, dates, _first(dates).mostly_fits) else {}
@@ -193,9 +197,8 @@ class Conversion:
             return {}
         if {cell.lower() for cell in column.sample} <= {"true", "false"}:
             flags: Options = {None: column.attempt("BOOLEAN", _BOOLEAN)}
-            return flags if self._accepts(column, flags, False) else {}
-        figures = _with_digits(column.sample)
-        if sum(map(looks_numeric, figures)) <= max(len(figures), len(set(column.sample)) / 2) / 2:
+            return self._if_exact(name, column, flags)
+        if sum(map(looks_numeric, figures)) <= len(figures) / 2:
             return {}
         numbers = _best(number_readings(column, wanted=False))
         if numbers and _first(numbers).misfits and may_be_rough:
@@ -205,11 +208,18 @@ class Conversion:
                     self.notices.append(f"{column.place}: values such as <100 or 5k were read as 100 and 5000.")
                 self._cleanings[name].add("numbers")
                 return rough
-        if not (numbers and self._accepts(column, numbers, False)):
+        return self._if_exact(name, column, numbers) if numbers else {}
+
+    def _if_exact(self, name: str, column: TextColumn, options: Options) -> Options:
+        """The options, if they read every value. For stored text, note whether a plain cast would do as well."""
+        if not self._accepts(column, options, despite_misfits=False):
             return {}
         if name not in self._rows.untyped:
-            self._cleanings[name].add("numbers")
-        return numbers
+            text, best = quote(name), _first(options)
+            is_same = f"{text} IS NULL OR coalesce(TRY_CAST({text} AS {best.kind}) = {best.sql}, false)"
+            is_plain = self._connection.execute(f"SELECT bool_and({is_same}) FROM incoming").fetchall()[0][0]
+            self._cleanings[name].add("cast" if is_plain and len(options) == 1 else "numbers")
+        return options
 
     def _accepts(self, column: TextColumn, options: Options, despite_misfits: bool) -> bool:
         """If not, the column stays text, and a near miss is worth a notice."""
@@ -261,7 +271,7 @@ class Conversion:
             why = ", as it did when the model was trained" * (want.reason == "trained")
             form = " Write dates as YYYY-MM-DD." * (best.kind == "TIMESTAMP")
             raise InputError(f"{place} must hold {noun}{why}, but has {example}. Correct the value or type.{form}")
-        if best.misfits and want and want.reason == "hint":
+        if best.misfits and want and want.reason == "hint" and not (best.kind == "TIMESTAMP" and best.mostly_fits):
             return f"{quote(name)}::VARCHAR" if want.kind == "BIGINT" else quote(name)
         if best.misfit_rows > OFTEN * best.rows and not (want and want.reason == "reference"):
             self._cleanings[name].add("often_words")
@@ -273,10 +283,14 @@ class Conversion:
         """Whether a column's misfits stop the load. What training let pass, scoring does too."""
         if want.reason in ("reference", "hint"):
             return False
-        if want.reason == "exact" or want.kind not in ("TIMESTAMP", *NUMBER_TYPES) or not reading.mostly_fits:
+        if want.reason == "exact" or want.kind not in ("TIMESTAMP", *NUMBER_TYPES):
             return True
-        is_mostly_lost = reading.misfit_rows > reading.rows / 2
-        return want.reason == "trained" and is_mostly_lost and not find(name, self._request.often_words)
+        if want.reason == "declared":
+            return not reading.mostly_fits
+        if reading.misfit_rows > reading.rows / 2 and not find(name, self._request.cleaned.get("often_words", ())):
+            return True
+        # The few rows of one scoring request may have too few values to outnumber the words.
+        return not reading.mostly_fits and reading.misfits > STRAY_WORDS
 
     def _settle(self, name: str, kind: str) -> str:
         """The convention for a column whose values fit two."""
@@ -310,6 +324,7 @@ def _first(options: Options) -> Reading:
 
 def _evident_settings(columns: list[Options]) -> dict[str, str]:
     """The conventions on which all columns that fit only one agree."""
-    proven = {choice for options in columns if len(options) == 1 for choice in options if not options[choice].misfits}
+    sole = [item for options in columns if len(options) == 1 for item in options.items()]
+    proven = {choice for choice, reading in sole if not reading.misfits or reading.mostly_fits}
     found = {setting: [choice for choice in choices if choice in proven] for setting, choices in _CHOICES.items()}
     return {setting: choices[0] for setting, choices in found.items() if len(choices) == 1}

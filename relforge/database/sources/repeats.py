@@ -8,6 +8,7 @@ from relforge.database.sources.spelling import Run, in_order
 from relforge.database.sql import quote
 
 MAX_STAMPS = 4
+_STAMP_TYPES = ("TIMESTAMP", "BIGINT", "VARCHAR")
 _LOAD_NAME = re.compile(r"(^|_)(load|batch|etl|ingest|sync|import|extract)(ed|ion)?(_|$)", re.IGNORECASE)
 
 
@@ -59,23 +60,28 @@ def find_repeats(
     usual = [name for name, count in differing.items() if count >= 0.9 * keys or _LOAD_NAME.search(name)]
     found = [name for name in differing if name in stamps]
     if len(usual) <= MAX_STAMPS:
-        found += [n for n in usual if n not in stamps and _is_stamp(run, table, key, n, types[n], times, keys)]
+        # One repeated key may be a corrected date, and many rows to a key are a log of events.
+        follows = times if keys >= 5 and most_copies <= 3 else []
+        for name in usual:
+            if name in stamps or run(f"SELECT 1 FROM {table} WHERE {quote(name)} IS NULL LIMIT 1"):
+                continue
+            is_time = types[name] == "TIMESTAMP" and _is_load_time(run, table, name, follows)
+            if is_time or (types[name] in _STAMP_TYPES and _is_batch(run, table, key, name, times)):
+                found.append(name)
     found.sort(key=lambda name: types[name] != "TIMESTAMP")
     conflicts = {name: count for name, count in differing.items() if name not in found}
     return Repeats(table, key, keys, extra, most_copies, found, conflicts)
 
 
-def _is_stamp(run: Run, table: str, key: Sequence[str], name: str, kind: str, times: list[str], repeated: int) -> bool:
-    """Whether a column tells loads apart. `times` are the dates on which copies agree."""
+def _is_load_time(run: Run, table: str, name: str, times: list[str]) -> bool:
+    """Whether a date is named as a load's, or always follows one of the `times` on which copies agree."""
+    follows = (f"SELECT bool_and({quote(name)} >= date_trunc('day', {quote(time)})) FROM {table}" for time in times)
+    return bool(_LOAD_NAME.search(name)) or any(run(query)[0][0] for query in follows)
+
+
+def _is_batch(run: Run, table: str, key: Sequence[str], name: str, times: list[str]) -> bool:
+    """Whether a column has one value for each load. `times` are the dates on which copies agree."""
     column, listed = quote(name), ", ".join(map(quote, key))
-    if kind not in ("TIMESTAMP", "BIGINT", "VARCHAR") or run(f"SELECT 1 FROM {table} WHERE {column} IS NULL LIMIT 1"):
-        return False
-    if _LOAD_NAME.search(name) and kind == "TIMESTAMP":
-        return True
-    # One repeated key is too little to tell a late stamp from a corrected date.
-    for time in times if kind == "TIMESTAMP" and repeated >= 5 else ():
-        if run(f"SELECT bool_and({column} >= date_trunc('day', {quote(time)})) FROM {table}")[0][0]:
-            return True
     # A status has no number in it, and a flag has a zero.
     numbered = rf"bool_and(regexp_matches({column}::VARCHAR, '\d')) AND NOT bool_or({column}::VARCHAR = '0')"
     values, rows, is_numbered = run(f"SELECT count(DISTINCT {column}), count(*), {numbered} FROM {table}")[0]
