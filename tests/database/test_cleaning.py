@@ -63,6 +63,11 @@ def test_classes_and_codes_are_not_made_numbers(cells):
     assert column(connect({"t": pd.DataFrame({"v": cells})}, listed("t")), "t", "v") == cells
 
 
+def test_whole_numbers_survive_a_remark():
+    cells = [*map(str, range(100, 400, 7)), "roughly 150", "65+"]
+    assert column(connect({"t": pd.DataFrame({"v": cells})}, listed("t")), "t", "v")[-3:] == [394, None, 65]
+
+
 def test_what_trained_is_read_again_and_a_lost_column_is_not():
     frames = {"t": pd.DataFrame({"rare": [*WEIGHTS * 3, "<1", "void"], "often": WEIGHTS + ["void"] * 18})}
     trained = connect(frames, listed("t"))

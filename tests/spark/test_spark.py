@@ -308,7 +308,7 @@ def test_a_table_may_be_a_partitioned_folder(home, tmp_path):
 def test_text_is_trimmed_and_a_respelled_key_is_refused(home, tmp_path):
     customers, orders = read(home)
     customers = customers.assign(Id="k" + customers.Id.astype(str), note=" a\u00a0b\t")
-    orders = orders.assign(customer="k" + orders.customer.astype(str))
+    orders = orders.assign(customer=orders.customer.map("k{:.0f}".format))
     with closing(open_engine(relforge.connect(relforge.Spark(write(tmp_path / "a", customers, orders))))) as engine:
         assert engine.rows("SELECT DISTINCT note FROM raw.customers") == [("a b",)]
     with pytest.raises(InputError, match=r"'customer' has 'K.*letter case"):

@@ -40,10 +40,11 @@ def rough_readings(column: TextColumn, wanted: bool) -> dict[str | None, Reading
 def holds_amounts(column: TextColumn, reading: Reading) -> bool:
     """Whether a column with bounds or stray words holds numbers, and not classes, codes or a key."""
     number = reading.sql.replace(column.text, "v")
+    # `about 12` is a stray, and `C12` may be a code.
     amounts, span, codes, repeats = column.ask(
         f"count(DISTINCT {number})",
         f"max({number})::DOUBLE - min({number})",
-        rf"count(*) FILTER ({number} IS NULL AND regexp_matches(v, '\d'))",
+        rf"count(*) FILTER ({number} IS NULL AND regexp_matches(v, '\d') AND NOT regexp_matches(v, '^\pL{{3,}}\.? '))",
         "max(n) > 1",
         distinct=True,
     )
