@@ -31,6 +31,7 @@ DateFormat = Literal[
 ]
 ROW_NUMBER = "_row"
 """As a `primary_key` that a file lacks, it numbers the rows from 1."""
+Cleaning = Literal["trimmed", "normalized", "cast", "numbers", "often_words", "respelled", "repeated", "load_stamp"]
 
 
 class ForeignKey(BaseModel):
@@ -77,6 +78,8 @@ class Table(BaseModel):
     """Dates under `known_at` whose values look as if they were agreed in advance."""
     ignore: list[str] = []
     types: dict[str, SemanticType] = {}
+    cleaned: dict[Cleaning, list[str]] = {}
+    """What reading did to which columns, for those that use the stored table without reading it."""
     date_order: DateOrder | None = None
     decimal_mark: DecimalMark | None = None
     values_of: str | None = None
@@ -113,6 +116,8 @@ class Schema(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     tables: dict[str, Table] = {}
+    clean: bool | None = None
+    """Whether text is trimmed, keys are matched loosely and repeated rows dropped. Unset, it is off for a saved run."""
     date_order: DateOrder | None = None
     decimal_mark: DecimalMark | None = None
 

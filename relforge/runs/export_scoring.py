@@ -54,6 +54,8 @@ def batches_in_database(
         stored = _Stored(run, database, needed)
         with open_compiler(run, stored.dialect, needed, stored.types, numbered=True) as compiler:
             script, timeline = Script(compiler, run.kept.queries), compiler.timeline
+            for fault in script.uncleaned:
+                raise InputError(f"In training, {fault}, which cannot be cleaned inside the database. {INSTEAD}")
             for name, reason in script.left_out.items():
                 raise InputError(f"{stored.dialect.title} cannot compute the feature {name}: {reason}. {INSTEAD}")
             frame = read_rows(timeline, run.manifest.task, rows) if at is None else _eligible(run, source, at)
@@ -93,7 +95,8 @@ class _Stored:
             keys = [*spec.primary_key, *(column for link in spec.foreign_keys for column in link.columns)]
             for column, spelled in found.items():
                 self.columns[table, column] = spelled
-                trained[column] = self._type(rows, spelled, kinds[spelled], trained[column], column in keys)
+                if column not in spec.cleaned.get("cast", ()):
+                    trained[column] = self._type(rows, spelled, kinds[spelled], trained[column], column in keys)
 
     def _type(self, rows: StoredRows, column: str, plain: str, trained: str, is_key: bool) -> str:
         """The type in which to read a column. As in a copy, whole numbers may have gained fractions."""

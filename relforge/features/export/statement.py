@@ -97,7 +97,9 @@ class Statements:
             types = timeline.engine.types[table]
             held = spec.values_of or table
             spelled = {c: self._columns.get((held, c), c) for c in types}
-            sql = self._read(types, self._table(held), keys, spelled, distinct=bool(spec.values_of))
+            exact = {*keys, *(c for link in timeline.schema.relationships if link.parent == table for c in link.key)}
+            texts = [c for c in types if types[c] == "VARCHAR" and c not in exact and timeline.schema.clean]
+            sql = self._read(types, self._table(held), keys, spelled, distinct=bool(spec.values_of), trimmed=texts)
             found[relation_name("raw", table)] = (f"{table}, in the types that it had in training", sql)
         for table, query in dated.items():
             said = (
@@ -135,11 +137,19 @@ class Statements:
         return name if re.fullmatch(r"_rf_[a-z0-9_]+", name) else self.dialect.quote(name)
 
     def _read(
-        self, types: dict[str, str], table: str, keys: Sequence[str], spelled: Mapping[str, str], distinct: bool = False
+        self,
+        types: dict[str, str],
+        table: str,
+        keys: Sequence[str],
+        spelled: Mapping[str, str],
+        distinct: bool = False,
+        trimmed: Sequence[str] = (),
     ) -> str:
         dialect, columns = self.dialect, []
         for name, kind in types.items():
             form = (name in keys and dialect.read_key.get(kind)) or dialect.read[kind]
+            if name in trimmed:
+                form = dialect.trimmed.format(form)
             columns.append(f"{form.format(dialect.quote(spelled.get(name, name)))} AS {self._name(name)}")
         store = dialect is MYSQL and any(types.get(name) == "VARCHAR" for name in keys)
         return f"SELECT{' DISTINCT' * distinct}\n  " + ",\n  ".join(columns) + f"\nFROM {table}" + STORE * store
