@@ -1,4 +1,4 @@
-"""Compare the features of scored rows with those of the training rows."""
+"""Compare the features of scored rows with those at the task's latest cutoffs."""
 
 from typing import TYPE_CHECKING
 

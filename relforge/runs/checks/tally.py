@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import cache
 from typing import Any
 
@@ -25,7 +25,7 @@ def seconds(moment: datetime) -> float:
 
 
 def date_of(moment: float) -> str:
-    return (EPOCH + timedelta(seconds=moment)).date().isoformat()
+    return str(np.datetime64(int(moment), "s").astype("datetime64[D]"))
 
 
 def one_if(test: str) -> str:
