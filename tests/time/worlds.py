@@ -167,7 +167,7 @@ class Club:
         lines = pd.DataFrame({"t1_id": bookings.index + 1, "size": self.honest[bookings.member] + 0.5})
         return {
             "t1": self.keyed(bookings, time=self.spell(bookings.time)),
-            "t2": pd.concat([lines, lines[::3] + [0, 1]]),
+            "t2": pd.concat([lines, lines[::3].assign(size=0.25)]),
         }
 
 
