@@ -11,6 +11,7 @@ LONG_CODE = 9
 """Amounts with this many digits do not all have the same number of them."""
 MIN_CODES = 8
 POSTAL_WORDS = {"zip", "zipcode", "postal", "postale", "plz", "postleitzahl", "cep", "cp", "postnummer", "pincode"}
+AMOUNT_WORDS = {"population", "income", "count", "total", "price", "median", "mean", "avg"}
 
 
 def holds_codes(engine: Engine, source: str, column: str, words: Sequence[str], stats: Mapping[str, Any]) -> bool:
@@ -25,7 +26,7 @@ def holds_codes(engine: Engine, source: str, column: str, words: Sequence[str], 
     ceiling = 10**width
     if width < SHORTEST_CODE or stats["low"] < ceiling / 200:
         return False
-    if POSTAL_WORDS.intersection((words[0], words[-1])):
+    if POSTAL_WORDS.intersection(words) and not AMOUNT_WORDS.intersection(words):
         return True
     has_one_width = stats["low"] >= ceiling / 10
     has_lost_zeros = width > SHORTEST_CODE and stats["high"] > 0.8 * ceiling and stats["mean"] > 0.3 * ceiling
