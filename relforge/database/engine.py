@@ -16,6 +16,11 @@ from relforge.errors import InputError
 
 MAX_SPILL = "50GB"
 NUMBER_TYPES = ("BIGINT", "DOUBLE")
+WIDE_COLUMNS = 100
+MOST_COPIED_CELLS = 10_000_000
+# In DuckDB 2.0 the first loses columns when a lateral subquery joins snapshots. The second takes a time that grows
+# with the cube of the number of computed columns under a join: half a minute for 300.
+FAULTY_OPTIMIZERS = "projection_pullup,projection_placement"
 
 
 class Engine:
@@ -43,6 +48,7 @@ class Engine:
         }
         self._root = duckdb.connect(config=config | ({"memory_limit": memory_limit} if memory_limit else {}))
         self.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL parquet_metadata_cache = true; CREATE SCHEMA raw")
+        self.execute(f"SET disabled_optimizers = {literal(FAULTY_OPTIMIZERS)}")
         paths = {name: literal(str(path.resolve())) for name, path in database.files.items()}
         self.execute(f"SET allowed_paths = [{', '.join(paths.values())}]; SET enable_external_access = false")
         for name, path in paths.items():
@@ -119,7 +125,14 @@ class Engine:
             if kind == "DOUBLE":
                 value = f"CASE WHEN isfinite({value}) THEN {value} END"
             columns.append(f"{value} AS {quote(name)}")
-        self.execute(f"CREATE VIEW raw.{quote(table)} AS SELECT {', '.join(columns)} FROM {scan}")
+        rows = self.value(f"SELECT count(*) FROM {scan}")
+        relation = "TABLE" if is_worth_copying(rows, len(columns)) else "VIEW"
+        self.execute(f"CREATE {relation} raw.{quote(table)} AS SELECT {', '.join(columns)} FROM {scan}")
+
+
+def is_worth_copying(rows: int, columns: int) -> bool:
+    """Whether to hold a file in memory. Each query of a wide file plans all its columns, which outweighs few rows."""
+    return columns > WIDE_COLUMNS and rows * columns <= MOST_COPIED_CELLS
 
 
 def arrow_kind(kind: pa.DataType) -> str:
