@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from relforge.database.engine import NUMBER_TYPES
+from relforge.database.engine import NUMBER_TYPES, WIDE_COLUMNS
 from relforge.database.schema import SemanticType
 from relforge.database.sql import literal, quote
+from relforge.database.stacked import stacked_frequent_values, stacked_measures
 from relforge.database.visibility import NEVER, Timeline
 
 FREQUENT_VALUES = 12
@@ -55,12 +56,20 @@ def words(name: str) -> list[str]:
 def _profile_table(timeline: Timeline, table: str, moment: str) -> TableProfile:
     engine, types = timeline.engine, timeline.columns(table)
     source = f"({timeline.snapshot(table, moment)})"
-    measures = {name: _measures(quote(name), kind) for name, kind in types.items()}
-    structs = ("{" + ", ".join(f"{key}: {sql}" for key, sql in m.items()) + "}" for m in measures.values())
-    rows, *answers = engine.rows(f"SELECT count(*), {', '.join(structs)} FROM {source}")[0]
-    stats = dict(zip(types, answers, strict=True))
+    is_wide = len(types) > WIDE_COLUMNS and engine.database.engine == "duckdb"
+    if is_wide:
+        rows, stats = engine.value(f"SELECT count(*) FROM {source}"), stacked_measures(engine, source, types, _measures)
+    else:
+        measures = {name: _measures(quote(name), kind) for name, kind in types.items()}
+        structs = ("{" + ", ".join(f"{key}: {sql}" for key, sql in m.items()) + "}" for m in measures.values())
+        rows, *answers = engine.rows(f"SELECT count(*), {', '.join(structs)} FROM {source}")[0]
+        stats = dict(zip(types, answers, strict=True))
     kinds = {name: _semantic_type(timeline, table, name, stats[name]) for name in types}
-    frequent = _frequent_values(timeline, source, [name for name in types if kinds[name] == "categorical"])
+    categories = {name: types[name] for name in types if kinds[name] == "categorical"}
+    if is_wide:
+        frequent = stacked_frequent_values(engine, source, categories, FREQUENT_VALUES)
+    else:
+        frequent = _frequent_values(timeline, source, list(categories))
     columns = {
         name: ColumnProfile(
             name,
