@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from relforge.database.engine import working_type
+from relforge.database.engine import is_worth_copying, working_type
 from relforge.database.sources import cache
 from relforge.database.sources.conversion import Conversion, Request
 from relforge.database.sources.source import MAX_CELL, Rows, Source, check_columns
@@ -93,7 +93,7 @@ class Loader:
     def _convert(self, table: str, request: Request) -> tuple[Path, dict]:
         rows, file = self._stage(table, request.only)
         self._allow_spill(file)
-        self._connection.execute(f"CREATE OR REPLACE VIEW incoming AS FROM {_scan(file)}")
+        self._offer(file)
         conversion = Conversion(self._connection, rows, request)
         remarks = {"notices": rows.notices + conversion.notices, "settings": conversion.settings}
         is_final = isinstance(rows.data, Path) or not self._source.file(table)
@@ -104,6 +104,13 @@ class Loader:
                 f"(FORMAT parquet, KV_METADATA {{{_REMARKS}: encode({literal(json.dumps(remarks))})}})"
             )
         return file, remarks
+
+    def _offer(self, file: Path) -> None:
+        """Name the file `incoming`. A wide one is copied, as typing takes a query a column and each plans them all."""
+        shape = pq.read_metadata(file)
+        relation = "TABLE" if is_worth_copying(shape.num_rows, shape.num_columns) else "VIEW"
+        self._connection.execute("USE main; DROP SCHEMA IF EXISTS offered CASCADE; CREATE SCHEMA offered; USE offered")
+        self._connection.execute(f"CREATE {relation} incoming AS FROM {_scan(file)}")
 
     def _stage(self, table: str, only: tuple[str, ...]) -> tuple[Rows, Path]:
         if table not in self._staged:
