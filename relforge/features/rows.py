@@ -39,7 +39,7 @@ class Scratch:
                 self._tables[select] = name
             return self._tables[select]
 
-    def store(self, data: pa.Table) -> str:
+    def store(self, data: pa.Table | pd.DataFrame) -> str:
         self._engine.store(name := f"_rf_scratch_{next(_numbers)}", data)
         self._tables[name] = name
         return name
@@ -50,11 +50,11 @@ class Scratch:
         self._tables.clear()
 
 
-def store_labels(timeline: Timeline, labels: pd.DataFrame) -> None:
-    """Offer training labels (key columns and `label`) to features. An entity sees only the other folds'."""
+def with_folds(timeline: Timeline, labels: pd.DataFrame) -> pd.DataFrame:
+    """Training labels (key columns and `label`), each with its entity's fold. An entity sees only the other folds'."""
     entity = labels.groupby(timeline.entity_key, sort=True).ngroup().to_numpy()
     folds = np.random.default_rng(0).permutation(entity.max() + 1) % LABEL_FOLDS
-    timeline.engine.store(LABEL_TABLE, labels.assign(_rf_fold=folds[entity]))
+    return labels.assign(_rf_fold=folds[entity])
 
 
 @dataclass(frozen=True)
@@ -74,12 +74,14 @@ class Anchored:
 class TaskRows:
     """`table` has each row's position, cutoff, snapshot and fold, and what is visible of its entity."""
 
-    def __init__(self, timeline: Timeline, rows: pd.DataFrame, with_labels: bool = False) -> None:
+    def __init__(self, timeline: Timeline, rows: pd.DataFrame, labels: pd.DataFrame | None = None) -> None:
         self.timeline, self.engine, self.size = timeline, timeline.engine, len(rows)
         self.scratch = Scratch(self.engine)
+        self._labels = None if labels is None else self.scratch.store(with_folds(timeline, labels))
         given = f"_rf_given_{next(_numbers)}"
         self.engine.store(given, rows.assign(**{ROW: np.arange(len(rows))}))
-        self.table = self.scratch.table(self._with_entities(given, SNAPSHOT in rows, with_labels))
+        entities = self._with_entities(given, SNAPSHOT in rows, labels is not None)
+        self.table = self.scratch.table(self.with_labels(entities))
         self.engine.execute(f"DROP TABLE {given}")
         self._moments = self.scratch.table(f"SELECT DISTINCT _rf_cutoff, _rf_as_of FROM {self.table}")
         self._few = self.engine.rows(f"FROM {self._moments} LIMIT {FEW_CUTOFFS + 1}")
@@ -87,6 +89,15 @@ class TaskRows:
         self.latest = literal(self.engine.value(f"SELECT max(_rf_as_of) FROM {self._moments}"))
         self._anchored: dict[tuple[str, ...], Anchored] = {}
         self._times: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+
+    def with_labels(self, select: str) -> str:
+        """The SELECT, in which LABEL_TABLE means the labels from which these rows took their folds.
+
+        The engine has no table of that name. If rows shared one, new labels would put a row's own in another fold.
+        """
+        if not self._labels:
+            return select
+        return f"WITH {LABEL_TABLE} AS NOT MATERIALIZED (FROM {self._labels}) {select}"
 
     def anchored(self, context: str, anchors: tuple[str, ...]) -> Anchored:
         if (context, *anchors) not in self._anchored:
@@ -110,7 +121,7 @@ class TaskRows:
 
     def per_row(self, query: exp.Query) -> str:
         """A SELECT of each task row's position and the rows that `query` gives for it."""
-        return self._for_each(self.table, f"{CONTEXT}.{ROW}", query)
+        return self.with_labels(self._for_each(self.table, f"{CONTEXT}.{ROW}", query))
 
     def per_moment(self, query: exp.Query) -> str:
         """The same for a query that depends on the cutoff alone, with the cutoff and snapshot for the position."""

@@ -69,10 +69,11 @@ class Scan(AbstractContextManager["Scan"]):
         events = f"SELECT {listed} FROM {tables} WHERE {' AND '.join(source.filters) or 'TRUE'}"
         wanted = " AND ".join(f"_rf_v.{key} = _rf_keys.{key}" for key in keys) or "TRUE"
         seen = f"WHERE {VISIBLE_AT} <= {self.rows.latest}" if source.visible_at else ""
-        return self.scratch.table(
+        select = (
             f"SELECT {KEY}, {', '.join(columns)} FROM ({events}) AS _rf_v JOIN {self.anchored.keys} AS _rf_keys "
             f"ON {wanted} {seen} ORDER BY {', '.join([KEY, VISIBLE_AT, *oldest_first(self.ties)])}"
         )
+        return self.scratch.table(self.rows.with_labels(select))
 
     def read(self, columns: Iterable[str], size: int) -> Iterator[pa.Table]:
         """Columns of the `size` events, a few at a time."""
