@@ -7,13 +7,13 @@ from relforge.database.visibility import TIME, VISIBLE, Timeline
 from relforge.features.feature import ENTITY
 from relforge.features.rewrite import AS_OF, CONTEXT, CUTOFF, FOLD, render, verbatim
 from relforge.features.scope import Scope, Unrecognised, conjuncts, flatten_latest, only_clauses
-from relforge.features.shape import Aggregate, Bound, Shape, Source, name_of
+from relforge.features.shape import CAPPED, Aggregate, Bound, Shape, Source, name_of
 from relforge.features.spans import Series
 
 EVENT, TASK_ROW = 1, 2
 COMPARISONS: dict[type, str] = {exp.GT: ">", exp.GTE: ">=", exp.LT: "<", exp.LTE: "<=", exp.EQ: "=", exp.NEQ: "<>"}
 MIRRORED = {">": "<", ">=": "<=", "<": ">", "<=": ">=", "=": "=", "<>": "<>"}
-CALLS = {"distinct": "count(DISTINCT {})", "stddevpop": "stddev_pop({})"}
+CALLS = {"distinct": "count(DISTINCT {})", "stddevpop": f"stddev_pop({CAPPED})"}
 # These ignore NULL inputs and give NULL over no rows (count gives 0), which the plans rely on.
 AGGREGATES = (
     *(exp.Count, exp.Sum, exp.Avg, exp.Min, exp.Max, exp.Median, exp.LogicalAnd, exp.LogicalOr),

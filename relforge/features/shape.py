@@ -9,6 +9,8 @@ from hashlib import md5
 
 from sqlglot import exp
 
+CAPPED = "CASE WHEN abs({0}) > 1e100 THEN 1e100 ELSE {0} END"
+"""For what an engine squares, and would fail on. Either way the result is beyond a feature's range, so missing."""
 VISIBLE_AT = "_rf_at"
 
 
