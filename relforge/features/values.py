@@ -14,6 +14,8 @@ from relforge.errors import QueryRefused
 from relforge.features.feature import Feature
 
 MICROSECONDS_A_DAY = 86_400e6
+LARGEST = float(np.finfo(np.float32).max)
+"""Values are held in single precision. One beyond this counts as missing."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,8 @@ def to_values(feature: Feature, result: pa.Table, size: int) -> Values:
         if result.num_columns != 3:
             raise QueryRefused("A bag must return two columns: the item and its amount.")
         codes, items = _encode(result.column(1))
-        amounts = np.nan_to_num(_numbers(result.column(2)), posinf=0, neginf=0).astype(np.float32)
+        numbers = _numbers(result.column(2))
+        amounts = np.where(np.abs(numbers) <= LARGEST, numbers, 0).astype(np.float32)
         known = codes >= 0
         matrix = sparse.csr_array((amounts[known], (rows[known], codes[known])), shape=(size, len(items)))
         return {feature.name: Bag(items, matrix)}

@@ -3,6 +3,7 @@
 from sqlglot import exp
 
 from relforge.features.export.expressions import Inexpressible, Rewriter, constant, kind, rule
+from relforge.features.shape import CAPPED
 
 SPREADS: dict[type[exp.Expr], str] = {
     exp.Stddev: "STDDEV_SAMP",
@@ -37,7 +38,10 @@ def _statistic(w: Rewriter, node: exp.Func) -> str:
     distinct, value = _argument(node)
     if isinstance(node, exp.Sum):
         return f"SUM({distinct}{w.number(value)})"
-    return f"{SPREADS[type(node)]}({distinct}{w.double(value)})"
+    number = w.double(value)
+    if isinstance(node, exp.Avg) and w.dialect.name == "postgres":  # which sums the squares for a mean too
+        number = CAPPED.format(number)
+    return f"{SPREADS[type(node)]}({distinct}{number})"
 
 
 @rule(exp.Min, exp.Max, exp.LogicalAnd, exp.LogicalOr)

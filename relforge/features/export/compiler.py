@@ -23,7 +23,8 @@ from relforge.features.export.translate import Translator
 from relforge.features.feature import Feature
 from relforge.features.recognise import recognise
 from relforge.features.rewrite import CONTEXT, LABEL_TABLE, ROW, apply_visibility, parse
-from relforge.features.rows import SNAPSHOT, TaskRows, store_labels
+from relforge.features.rows import SNAPSHOT, TaskRows, with_folds
+from relforge.features.values import LARGEST
 from relforge.tasks.examples import CUTOFF
 
 GIVEN, TASK_ROWS = "_rf_given", "_rf_task_rows"
@@ -78,7 +79,7 @@ class Compiler(AbstractContextManager["Compiler"]):
         self.engine.create(GIVEN, self.given)
         self.has_labels = labels is not None
         if labels is not None:
-            store_labels(self.timeline, labels)
+            self.engine.store(LABEL_TABLE, with_folds(self.timeline, labels))
         rows = parse(_DescribedRows(self.timeline, stale, labels is not None).select)
         rows.set("expressions", [column for column in rows.selects if numbered or column.output_name != ROW])
         self.task_rows = rows.sql("duckdb")
@@ -180,13 +181,13 @@ class Compiler(AbstractContextManager["Compiler"]):
         return Compiled(feature, alias, outputs, frozenset(texts), select, frozenset(query.meta["reads"]))
 
     def _value(self, sql: str, kind: str) -> str:
-        """As the model reads it: a truth as 0 or 1, a time or a duration in days, and no infinity."""
+        """As the model reads it: a truth as 0 or 1, a time or a duration in days, and no huge number."""
         if kind == "BOOLEAN":
             return f"CAST({sql} AS INT)"
         if kind.startswith(("DATE", "TIME", "INTERVAL")):
             return f"epoch({sql}) / 86400"
-        if kind == "DOUBLE" and self.dialect is DUCKDB:
-            return f"CASE WHEN isfinite({sql}) THEN {sql} END" if "/" in sql or "_rf_a" in sql else sql
+        if kind == "DOUBLE":
+            return f"CASE WHEN abs({sql}) <= {LARGEST:.7e} THEN {sql} END"
         return sql
 
     def _describe(self, namespace: str, table: str) -> dict[str, str]:
