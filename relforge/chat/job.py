@@ -6,6 +6,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Generic, TypeVar
 
+from relforge.interrupts import stop_queries_until
+
 Result = TypeVar("Result")
 
 
@@ -19,12 +21,13 @@ class Job(Future[Result], Generic[Result]):
         self._thread.start()
 
     def stop(self) -> bool:
-        """Raise KeyboardInterrupt in the work, as Ctrl-C would on the main thread. Only the first call does."""
+        """Raise KeyboardInterrupt in the work, and stop its queries, as Ctrl-C would. Only the first call does."""
         with self._stopping:
             stoppable, self._stoppable = self._stoppable, False
             if stoppable:
                 thread = ctypes.c_ulong(self._thread.ident or 0)
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(KeyboardInterrupt))
+                threading.Thread(target=stop_queries_until, args=(self.done,), daemon=True).start()
         return stoppable
 
     def _run(self, work: Callable[[], Result]) -> None:

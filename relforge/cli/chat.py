@@ -22,7 +22,7 @@ LEAVING = ("/quit", "/exit", "quit", "exit")
 def add_parser(commands: Any) -> None:
     parser = commands.add_parser("chat", help="do the whole job in a conversation, or with slash commands")
     add_session_arguments(parser)
-    parser.set_defaults(handler=_chat)
+    parser.set_defaults(handler=_chat, outlives_ctrl_c=True)
 
 
 def add_session_arguments(parser: ArgumentParser) -> None:

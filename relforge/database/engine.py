@@ -1,8 +1,11 @@
 """The one place that runs SQL."""
 
+import re
 import tempfile
 import threading
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import duckdb
@@ -13,6 +16,7 @@ from relforge.database.database import Database
 from relforge.database.schema import Schema
 from relforge.database.sql import literal, quote
 from relforge.errors import InputError
+from relforge.interrupts import on_ctrl_c, scratch_folders, stoppable
 
 MAX_SPILL = "50GB"
 NUMBER_TYPES = ("BIGINT", "DOUBLE")
@@ -21,6 +25,7 @@ MOST_COPIED_CELLS = 10_000_000
 # In DuckDB 2.0 the first loses columns when a lateral subquery joins snapshots. The second takes a time that grows
 # with the cube of the number of computed columns under a join: half a minute for 300.
 FAULTY_OPTIMIZERS = "projection_pullup,projection_placement"
+_INTERRUPTED = re.compile(r"Query interrupted|([\w ]+ Error: )*INTERRUPT Error")
 
 
 class Engine:
@@ -39,6 +44,7 @@ class Engine:
         self.database = database
         self.types: dict[str, dict[str, str]] = {}
         self._spill = tempfile.TemporaryDirectory(prefix="relforge-")
+        scratch_folders.add(self._spill.name)
         self._local = threading.local()
         self._cursors: weakref.WeakSet[duckdb.DuckDBPyConnection] = weakref.WeakSet()
         config: dict[str, Any] = {
@@ -68,12 +74,14 @@ class Engine:
         self.execute(f"CREATE OR REPLACE TABLE {relation} ({listed})")
 
     def execute(self, sql: str) -> duckdb.DuckDBPyConnection:
-        return self._cursor.execute(sql)
+        with interruptible(self._cursor):
+            return self._cursor.execute(sql)
 
     def arrow(self, sql: str, given: pa.Table | None = None) -> pa.Table:
         """The query may read `given` under that name."""
         if given is None:
-            return self._cursor.sql(sql).to_arrow_table()
+            with interruptible(self._cursor):
+                return self._cursor.sql(sql).to_arrow_table()
         self._cursor.register("given", given)
         try:
             return self.arrow(sql)
@@ -81,10 +89,12 @@ class Engine:
             self._cursor.unregister("given")
 
     def frame(self, sql: str) -> pd.DataFrame:
-        return self.execute(sql).df()
+        with interruptible(result := self.execute(sql)):
+            return result.df()
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
-        return self.execute(sql).fetchall()
+        with interruptible(result := self.execute(sql)):
+            return result.fetchall()
 
     def value(self, sql: str) -> Any:
         return self.rows(sql)[0][0]
@@ -107,6 +117,7 @@ class Engine:
     def close(self) -> None:
         self._root.close()
         self._spill.cleanup()
+        scratch_folders.discard(self._spill.name)
 
     @property
     def _cursor(self) -> duckdb.DuckDBPyConnection:
@@ -128,6 +139,18 @@ class Engine:
         rows = self.value(f"SELECT count(*) FROM {scan}")
         relation = "TABLE" if is_worth_copying(rows, len(columns)) else "VIEW"
         self.execute(f"CREATE {relation} raw.{quote(table)} AS SELECT {', '.join(columns)} FROM {scan}")
+
+
+@contextmanager
+def interruptible(connection: duckdb.DuckDBPyConnection) -> Iterator[None]:
+    """Around queries. One that is stopped raises KeyboardInterrupt, so that nothing takes it for a faulty query."""
+    try:
+        with on_ctrl_c(), stoppable(connection.interrupt):
+            yield
+    except (duckdb.Error, RuntimeError, OSError) as error:
+        if not _INTERRUPTED.match(str(error)):
+            raise
+        raise KeyboardInterrupt from None
 
 
 def is_worth_copying(rows: int, columns: int) -> bool:

@@ -18,10 +18,11 @@ from relforge.features.feature import Feature
 from relforge.features.plans import Planner
 from relforge.features.recognise import recognise
 from relforge.features.rewrite import ROW, parse
-from relforge.features.rows import TaskRows, store_labels
+from relforge.features.rows import TaskRows
 from relforge.features.scan import Scan
 from relforge.features.shape import Shape
 from relforge.features.values import Values, to_values
+from relforge.interrupts import on_ctrl_c
 
 # A fast plan evaluates some expressions for rows that the query would skip. The general plan has the last word.
 PLAN_FAILURES = (duckdb.ProgrammingError, duckdb.DataError, duckdb.NotSupportedError)
@@ -36,9 +37,7 @@ class Computer(AbstractContextManager["Computer"]):
 
     def __init__(self, timeline: Timeline, rows: pd.DataFrame, labels: pd.DataFrame | None = None) -> None:
         self.timeline, self.engine = timeline, timeline.engine
-        if labels is not None:
-            store_labels(timeline, labels)
-        self.rows = TaskRows(timeline, rows, labels is not None)
+        self.rows = TaskRows(timeline, rows, labels)
         self.seconds: dict[str, float] = {}
         """By feature id: its share of the time of its scan."""
         self._subqueries: dict[str, str] = {}
@@ -54,13 +53,8 @@ class Computer(AbstractContextManager["Computer"]):
             shape = recognise(parse(feature.sql), self.timeline)
             scan = (shape.source, *shape.anchors, *shape.subqueries) if shape else feature.id
             groups.setdefault(scan, []).append((feature, shape))
-        with ThreadPoolExecutor(SCANS_AT_ONCE) as pool:
-            try:
-                outcomes = list(pool.map(lambda group: self._compute_group(group, deadline), groups.values()))
-            except KeyboardInterrupt:
-                pool.shutdown(wait=False, cancel_futures=True)
-                self.engine.interrupt()
-                raise
+        with on_ctrl_c(), ThreadPoolExecutor(SCANS_AT_ONCE) as pool:
+            outcomes = list(pool.map(lambda group: self._compute_group(group, deadline), groups.values()))
         return {key: outcome for group in outcomes for key, outcome in group.items()}
 
     def _compute_group(self, group: list[tuple[Feature, Shape | None]], deadline: float) -> dict[str, Outcome]:

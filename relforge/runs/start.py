@@ -24,6 +24,7 @@ from relforge.settings import Settings
 from relforge.tasks.task import Task
 
 
+@on_ctrl_c()
 def run(
     database: Any,
     task: Task | str | Path | None = None,

@@ -28,6 +28,14 @@ def start(shop, monkeypatch, request):
         chat.session.close()
 
 
+@pytest.fixture(autouse=True)
+def ctrl_c_is_heard():
+    """A shell starts its background jobs with the signal ignored."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
 def ctrl_c_and_hang():
     os.kill(os.getpid(), signal.SIGINT)
     return Reply(fault="hang")
