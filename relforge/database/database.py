@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
+from weakref import WeakValueDictionary
 
 from relforge.database.schema import Schema
 
@@ -25,6 +26,18 @@ class Database:
     ordered: bool = False
     """Whether the rows came in an order that the user sees, as those of files do."""
     engine: ClassVar[str] = "duckdb"
+
+    def __post_init__(self) -> None:
+        _alive[id(self)] = self
+
+
+_alive: WeakValueDictionary[int, Database] = WeakValueDictionary()
+
+
+def files_in_use() -> set[Path]:
+    """The files of every Database that this process still holds."""
+    databases = [reference() for reference in _alive.valuerefs()]
+    return {file for database in databases if database for file in database.files.values()}
 
 
 class Remote(ABC):
