@@ -7,18 +7,19 @@ from typing import Any
 
 import duckdb
 
-from relforge.database.engine import working_type
+from relforge.database.engine import interruptible, working_type
 from relforge.database.schema import Table
 from relforge.database.sources.catalog import Catalog, Constraint, Relation
 from relforge.database.sources.source import BATCH_ROWS, Rows, Source, among
 from relforge.database.sql import quote
 from relforge.errors import InputError, QueryError
+from relforge.interrupts import stoppable
 
 
 @contextmanager
 def open_duckdb(path: Path) -> Iterator[Source]:
     try:
-        with closing(duckdb.connect(str(path), read_only=True)) as connection:
+        with closing(duckdb.connect(str(path), read_only=True)) as connection, stoppable(connection.interrupt):
             connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false; BEGIN")
             yield _DuckDB(str(path), connection)
     except (duckdb.IOException, duckdb.ConnectionException, duckdb.CatalogException) as error:
@@ -55,7 +56,8 @@ class _DuckDB(Catalog):
 
     def query(self, sql: str) -> Sequence[Sequence[Any]]:
         try:
-            return self._connection.execute(sql).fetchall()
+            with interruptible(self._connection):
+                return self._connection.execute(sql).fetchall()
         except duckdb.Error as error:
             raise QueryError(str(error).splitlines()[0]) from None
 

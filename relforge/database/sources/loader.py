@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from relforge.database.engine import is_worth_copying, working_type
+from relforge.database.engine import interruptible, is_worth_copying, working_type
 from relforge.database.sources import cache
 from relforge.database.sources.conversion import Conversion, Request
 from relforge.database.sources.source import MAX_CELL, Rows, Source, check_columns
@@ -44,16 +44,18 @@ class Loader:
         self._connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
 
     def __enter__(self) -> "Loader":
+        cache.forget_outdated()
         return self
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         self._connection.close()
         for file in self._made - set(() if error else self._in_use.values()):
             file.unlink(missing_ok=True)
+        cache.hand_over(self._made)
 
     def load(self, table: str, request: Request) -> Loaded:
         origin = self._source.file(table)
-        with _reported(str(origin or f"table {table!r}")):
+        with _reported(str(origin or f"table {table!r}")), interruptible(self._connection):
             entry = origin and cache.entry_name(origin, repr((table, request)))
             if entry and (file := cache.recall(entry)):
                 self._made.add(file)
@@ -61,7 +63,7 @@ class Loader:
             else:
                 file, remarks = self._convert(table, request)
                 if origin and entry and file != origin and entry == cache.entry_name(origin, repr((table, request))):
-                    cache.keep(entry, file)
+                    cache.keep(entry, file, origin)
             self._in_use[table] = file
             described = self._connection.execute(f"DESCRIBE FROM {_scan(file)}").fetchall()
         return Loaded(file, {name: working_type(kind) for name, kind, *_ in described}, **remarks)
@@ -72,7 +74,7 @@ class Loader:
         missing = " OR ".join(f"{quote(column)} IS NULL" for column in key)
         shown = ", ".join(f"{quote(column)}::VARCHAR" for column in key)
         self._allow_spill(file)
-        with _reported(str(file)):
+        with _reported(str(file)), interruptible(self._connection):
             if len(key) == 1 and _counts_up(file, key[0]):
                 return
             faults = self._connection.execute(

@@ -1,12 +1,15 @@
 """PostgreSQL, read with COPY."""
 
+import selectors
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from relforge.database.sources.catalog import Constraint, Relation
 from relforge.database.sources.dialect import Dialect, arrow_schema, csv_batches
 from relforge.database.sources.source import Rows, among
 from relforge.database.sql import quote
+from relforge.interrupts import POLL_SECONDS
 
 _RELATIONS = """
 SELECT n.nspname, c.relname, c.relkind IN ('v', 'm', 'f'), nullif(greatest(c.reltuples, 0), 0)::bigint,
@@ -88,11 +91,40 @@ def _copy(driver: Any, statement: str) -> Iterator[bytes]:
     from psycopg import OperationalError, pq
 
     wire = driver.pgconn
-    result = wire.exec_(statement.encode())
+    wire.send_query(statement.encode())
+    result = _next_result(driver)
     if result.status == pq.ExecStatus.COPY_OUT:
         receive = wire.get_copy_data
-        while (message := receive(0))[0] > 0:
-            yield message[1]
-        result, *_ = iter(wire.get_result, None)
+        while (message := receive(1))[0] >= 0:
+            if message[0]:
+                yield message[1]
+            else:
+                _wait(driver)
+        result = _next_result(driver)
+    while _next_result(driver):
+        pass
     if result.status != pq.ExecStatus.COMMAND_OK:
         raise OperationalError(result.get_error_message())
+
+
+def _next_result(driver: Any) -> Any:
+    while driver.pgconn.is_busy():
+        _wait(driver)
+    return driver.pgconn.get_result()
+
+
+def _wait(driver: Any) -> None:
+    """For more from the server. Waiting inside libpq would be deaf to Ctrl-C."""
+    from psycopg import Error
+
+    wire = driver.pgconn
+    try:
+        with selectors.DefaultSelector() as selector:
+            has_unsent = wire.flush()
+            selector.register(wire.socket, selectors.EVENT_WRITE if has_unsent else selectors.EVENT_READ)
+            selector.select(POLL_SECONDS)
+        wire.consume_input()
+    except KeyboardInterrupt:
+        with suppress(Error):
+            driver.cancel()  # or the server works on until it has a row to send
+        raise
