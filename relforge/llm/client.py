@@ -61,7 +61,10 @@ class Client:
 
     @property
     def chat_model(self) -> BaseChatModel:
-        """LangChain's model, for streaming. Its calls bypass the ledger; pass its failures to `explain`."""
+        """LangChain's model, for streaming. Its calls bypass the ledger.
+
+        Call it inside `untraced`, and pass its failures to `explain`.
+        """
         return self._provider.chat_model
 
     def explain(self, error: Exception) -> ProviderError:

@@ -14,6 +14,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from relforge.errors import InputError, ProviderError
+from relforge.llm.tracing import untraced
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
@@ -26,6 +27,11 @@ MAX_OUTPUT_TOKENS = 16_000
 SHORT_RESULT = 400
 """The characters that are kept of a tool's result once a conversation outgrows the model's context."""
 
+# An address is always given, or LANGSMITH_GATEWAY would choose one. The variables are the libraries' older names.
+_USUAL_ADDRESSES = {
+    "openai": ("OPENAI_API_BASE", "https://api.openai.com/v1"),
+    "anthropic": ("ANTHROPIC_API_URL", "https://api.anthropic.com"),
+}
 _CACHED = {"type": "ephemeral"}
 _REJECTIONS = {
     "temperature": "temperature",
@@ -66,10 +72,14 @@ class Provider:
 
     @cached_property
     def chat_model(self) -> BaseChatModel:
+        return untraced(self._connect)
+
+    def _connect(self) -> BaseChatModel:
+        variable, address = _USUAL_ADDRESSES[self.vendor]
         settings: dict[str, Any] = {
             "model": self.name,
             "api_key": self._key or "unused",
-            "base_url": self._url,
+            "base_url": self._url or os.environ.get(variable) or address,
             "timeout": self._timeout,
             "max_retries": RETRIES,
             "require_finish_signal": True,  # or else a stream that a proxy cuts passes for a whole reply
@@ -156,7 +166,7 @@ class Provider:
                 0, SystemMessage([{"type": "text", "text": system, "cache_control": _CACHED}] if marked else system)
             )
         model = self.chat_model.bind_tools(**options) if "tools" in options else self.chat_model.bind(**options)
-        return model.invoke(turns)
+        return untraced(model.invoke, turns)
 
 
 def _shortened(messages: Sequence[BaseMessage]) -> list[BaseMessage]:

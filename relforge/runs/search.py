@@ -23,6 +23,7 @@ from relforge.errors import InputError
 from relforge.graph.loop import build, initial_state
 from relforge.graph.state import Context, Event, State
 from relforge.llm import BudgetSpent, Ledger
+from relforge.llm.tracing import untraced
 from relforge.memory import Memory
 from relforge.ml.rdl import require_extra
 from relforge.runs import records
@@ -143,7 +144,7 @@ class Search(AbstractContextManager["Search"]):
     def amend(self, **changes: Any) -> None:
         """Change the state between rounds."""
         state = self.state | changes
-        self._graph.update_state(THREAD, state | {"stopped": state["stopped"] or STOPPED}, as_node="give_feedback")
+        self._end_round(state | {"stopped": state["stopped"] or STOPPED})
         self._write_trials()
 
     def interrupt(self) -> None:
@@ -163,11 +164,14 @@ class Search(AbstractContextManager["Search"]):
     def _invoke(self, update: Any, context: Context | None = None) -> None:
         try:
             with checkpoint_errors(self.folder):
-                self._graph.invoke(update, THREAD, context=context or self._context, durability="sync")
+                untraced(self._graph.invoke, update, THREAD, context=context or self._context, durability="sync")
         except BudgetSpent:
-            self._graph.update_state(THREAD, {"stopped": "the token budget ended"}, as_node="give_feedback")
+            self._end_round({"stopped": "the token budget ended"})
         finally:
             self._write_trials()
+
+    def _end_round(self, changes: Any) -> None:
+        untraced(self._graph.update_state, THREAD, changes, as_node="give_feedback")
 
     def _write_trials(self) -> None:
         lines = (Trial(**trial).model_dump_json() + "\n" for trial in self.state["trials"])
