@@ -78,7 +78,7 @@ class Score(Action):
                 raise Mistake(str(mistake).replace("--out", "file")) from None
             session.may_write(out)
         with timeline_of(run, session.database) as timeline:
-            at, answer = moment(timeline, self.at)
+            at, answer = moment(timeline, run.manifest.task, self.at)
             rows = eligible_rows(timeline, run.manifest.task, at)
         if rows.empty:
             raise Mistake("No row meets the task's condition at that time, so nothing was scored. Choose another time.")

@@ -35,7 +35,7 @@ class Why(Action):
         run = session.finished()
         task = run.manifest.task
         with timeline_of(run, session.database) as timeline:
-            at, answer = moment(timeline, self.at)
+            at, answer = moment(timeline, task, self.at)
             key = timeline.entity_key
             row = self._among(eligible_rows(timeline, task.model_copy(update={"where": None}), at), key)
             if row.empty:
