@@ -43,7 +43,9 @@ def write_task(
         show(query)
         task = None
         try:
-            task = Task.parse(query, description=question, **fields)
+            written = Task.parse(query, description=question, **fields)
+            sharing.check_task(written)
+            task = written
             prepare(engine, task)
             return task
         except InputError as error:

@@ -8,7 +8,9 @@ from relforge.agents.lessons import Notebook, in_words
 from relforge.agents.roles import Briefing
 from relforge.database.sql import literal
 from relforge.tasks.examples import CUTOFF
+from relforge.tasks.names import listed_columns
 from relforge.tools.description import sql_name
+from relforge.tools.hidden import ignored_columns, predicts_one_of
 from relforge.tools.sharing import Sharing, show
 from relforge.tools.workbench import Workbench
 
@@ -64,6 +66,8 @@ def results_variables(notebook: Notebook, briefing: Briefing, topic: str) -> dic
         for payoff in bench.payoffs(briefing.steps)[:STRONGEST]
     ]
     written = [t for t in briefing.trials if t.feature.origin != "library" and t.outcome != "passed over"]
+    # What ran once and is refused now reads a column that has been hidden since.
+    written = [trial for trial in written if trial.outcome == "failed" or not bench.refusal(trial.feature)]
     shown = sorted(written, key=lambda trial: (trial.outcome != "kept", -trial.round))[:TRIED]
     kept = sorted((trial for trial in written if trial.outcome == "kept"), key=lambda trial: -(trial.share or 0))
     return variables | {
@@ -76,6 +80,13 @@ def results_variables(notebook: Notebook, briefing: Briefing, topic: str) -> dic
     }
 
 
+def _predicts_hidden_values(bench: Workbench) -> bool:
+    """Whether the classes are the cells of a column that the user keeps from models."""
+    timeline = bench.timeline
+    hidden = [*listed_columns("hide", bench.task.hide, timeline.engine.types), *ignored_columns(timeline)]
+    return predicts_one_of(hidden, bench.task.predict, timeline)
+
+
 def _labels(bench: Workbench, sharing: Sharing) -> str:
     labels = bench.study.labels[bench.study.validation.train]
     if bench.study.target.type == "regression":
@@ -84,5 +95,8 @@ def _labels(bench: Workbench, sharing: Sharing) -> str:
     else:
         counts = np.bincount(labels)
         common = [i for i in np.argsort(-counts, kind="stable")[:CLASSES] if sharing.allows(counts[i])]
-        facts = ", ".join(f"{show(bench.classes[i])} {counts[i] / len(labels):.0%}" for i in common)
+        names = [show(name) for name in bench.classes]
+        if _predicts_hidden_values(bench):
+            names = [f"class {number}" for number in range(len(names))]
+        facts = ", ".join(f"{names[i]} {counts[i] / len(labels):.0%}" for i in common)
     return sharing.figure(f"The search trains on {len(labels):,} rows. Their labels: {facts}.", len(labels))

@@ -7,6 +7,7 @@ from relforge.agents.roles import Trial
 from relforge.features.feature import Feature
 from relforge.features.rewrite import base_tables, parse
 from relforge.memory import Lesson, Memory, Written
+from relforge.tools.hidden import hidden_column_in
 from relforge.tools.proposals import effect_in_words
 from relforge.tools.sharing import Sharing
 from relforge.tools.workbench import Workbench
@@ -51,6 +52,8 @@ class Notebook:
         """
 
         def wanted(lesson: Lesson) -> bool:
+            if self._is_about_hidden(lesson):
+                return False
             if lesson.run == self.run:
                 return ":note:" in lesson.id and lesson.round < round
             return lesson.id in earlier and (":note:" in lesson.id or bool(lesson.feature))
@@ -71,6 +74,11 @@ class Notebook:
         lessons = self.memory.recall(query, self.bench.settings.share, RECALL_WIDTH, wanted)
         features = [Feature(**lesson.feature.model_dump(), origin="model") for lesson in lessons if lesson.feature]
         return [feature for feature in features if not self.bench.refusal(feature)][:RECALLED_FEATURES]
+
+    def _is_about_hidden(self, lesson: Lesson) -> bool:
+        """It may date from before the column was hidden, and quote its values."""
+        sql = lesson.feature.sql if lesson.feature else ""
+        return bool(hidden_column_in(f"{lesson.text} {sql}", self.bench.timeline))
 
     @cached_property
     def _earlier(self) -> set[str]:

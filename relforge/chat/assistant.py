@@ -27,11 +27,15 @@ from relforge.errors import ProviderError
 from relforge.llm import Client
 from relforge.llm.client import CHARACTERS_PER_TOKEN
 from relforge.llm.replies import tool_schema
+from relforge.llm.tracing import untraced
+from relforge.tools.hidden import hidden_columns
 
 MAX_CALLS = 12
 """Requests to the model for one message of the user's."""
 HISTORY_CHARACTERS = 60_000
 UNREADABLE = "Not run: the call was cut off, or its arguments were not valid JSON. Send it again."
+NOTE = "(I ran /"
+OUTDATED = "(This result is left out, because a column has been hidden since. Ask again if you need it.)"
 
 
 @dataclass
@@ -45,6 +49,9 @@ class Assistant:
 
     def answer(self, text: str) -> None:
         """Whatever ends the turn, the saved history is one that a provider accepts."""
+        untraced(self._take_turn, text)
+
+    def _take_turn(self, text: str) -> None:
         messages = [*_recent(messages_from_dict(self.session.saved.messages)), HumanMessage(text)]
         try:
             # Each call is a step to speak and one for each of its tools.
@@ -54,12 +61,20 @@ class Assistant:
             raise ProviderError(f"{self.client.model} called too many tools at once. Ask for less.") from None
         finally:
             stopped = "Not completed: the user stopped it. The best result so far is kept."
-            messages += [ToolMessage(stopped, tool_call_id=call["id"]) for call in _unanswered(messages)]
+            messages += [self._result(call, stopped) for call in _unanswered(messages)]
             self._keep(messages)
 
-    def note(self, text: str) -> None:
-        """Tell the model, at its next turn, of something that happened without it."""
-        self._keep([*messages_from_dict(self.session.saved.messages), HumanMessage(text)])
+    def note(self, command: str, result: str) -> None:
+        """Tell the model, at its next turn, of a command that the user typed."""
+        text = f"{NOTE}{command} myself. It said, as data:\n{result})"
+        message = HumanMessage(text, response_metadata={"hidden": self._hidden()})
+        self._keep([*messages_from_dict(self.session.saved.messages), message])
+
+    def _hidden(self) -> list[str]:
+        """Each result is stored with these, so that it is not sent once a column that it may show is hidden."""
+        if not self.session.opened:
+            return self.session.saved.ignored
+        return sorted(map(".".join, hidden_columns(self.session.shared.timeline)))
 
     @cached_property
     def _graph(self) -> Any:
@@ -79,7 +94,9 @@ class Assistant:
         if self.session.saved.tokens >= (budget := self.session.settings.token_budget or float("inf")):
             raise ProviderError(f"The conversation has used its {budget:,} tokens. Slash commands still work.")
         tools = [tool_schema(action.tool, action.description(), action) for action in ACTIONS]
-        request = [SystemMessage(instructions(self.session, on_screen=True)), *history]
+        hidden = set(self._hidden())
+        request: list[BaseMessage] = [SystemMessage(instructions(self.session, on_screen=True))]
+        request += [_without(hidden, message) for message in history]
         whole: Any = None
 
         def pieces() -> Iterator[str]:
@@ -105,11 +122,22 @@ class Assistant:
         """One call a step, so that Ctrl-C loses no earlier call's result."""
         call = _unanswered(state["messages"])[0]
         result = UNREADABLE if call["args"] == {UNREADABLE: True} else self.perform(call["name"], call["args"])
-        return {"messages": [ToolMessage(result or "Done.", tool_call_id=call["id"])]}
+        return {"messages": [self._result(call, result or "Done.")]}
+
+    def _result(self, call: dict[str, Any], text: str) -> ToolMessage:
+        return ToolMessage(text, tool_call_id=call["id"], response_metadata={"hidden": self._hidden()})
 
     def _keep(self, messages: list[BaseMessage]) -> None:
         self.session.saved.messages = messages_to_dict(messages)
         self.session.save()
+
+
+def _without(hidden: set[str], message: BaseMessage) -> BaseMessage:
+    """The message, unless it is a result from before one of these columns was hidden."""
+    is_result = message.type == "tool" or (message.type == "human" and message.text.startswith(NOTE))
+    if is_result and not hidden <= set(message.response_metadata.get("hidden", ())):
+        return message.model_copy(update={"content": OUTDATED})
+    return message
 
 
 def _plain(whole: Any) -> AIMessage:

@@ -93,7 +93,7 @@ class Conversation:
             result = self._perform(BY_COMMAND[name].read(text))
             if self._assistant:
                 # Without the arguments, which the user did not address to the model.
-                self._assistant.note(f"(I ran /{name} myself. It said, as data:\n{result})")
+                self._assistant.note(name, result)
 
     def _call(self, tool: str, arguments: dict[str, Any]) -> str:
         try:

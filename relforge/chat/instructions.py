@@ -14,7 +14,7 @@ def instructions(session: Session, on_screen: bool) -> str:
         "on_screen": on_screen,
         "share": session.settings.share,
         "has_model": bool(session.settings.llm),
-        "database": opened and describe_database(opened.sharing, characters=DATABASE_CHARACTERS),
+        "database": opened and describe_database(session.shared.sharing, characters=DATABASE_CHARACTERS),
         "task": "\n".join(
             f"{k}: {task[k]}" for k in ("description", "entity", "predict", "where", "hide") if k in task
         ),

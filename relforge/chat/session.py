@@ -12,16 +12,18 @@ from relforge.budget import Budget
 from relforge.chat.answer import Answer
 from relforge.chat.faults import Mistake, Overwrite, Question
 from relforge.chat.job import Job
-from relforge.chat.overview import Overview
+from relforge.chat.overview import Overview, View
 from relforge.chat.saved import FILE, HIDDEN, Origin, Saved, memory_folder
 from relforge.database.connect import connect
 from relforge.database.database import Database
+from relforge.database.sources.cache import forget_outdated
 from relforge.errors import InputError
 from relforge.graph.state import Event
 from relforge.runs import records, steering
 from relforge.runs.finish import finish
 from relforge.runs.run import Run, load
 from relforge.runs.search import Search
+from relforge.tasks.names import listed_columns
 from relforge.tasks.task import Task
 from relforge.tools.sharing import Level, Sharing
 
@@ -75,7 +77,7 @@ class Session:
         if search:
             search.bench.worker.close()
         if overview:
-            overview.worker.close()
+            overview.stop_queries()
 
     def ask(self, question: Question) -> None:
         if str(question) not in self.agreed and (isinstance(question, Overwrite) or not self.unattended):
@@ -97,8 +99,12 @@ class Session:
             origin = Origin(**dict(before) | origin.model_dump(exclude_defaults=True))
         opened = Overview(connect(source, origin.schema_file, tables=origin.tables, allow=origin.allow), self.settings)
         self.close()
+        forget_outdated()  # the copies that this session held until now
         if origin.portable != before:
-            self.saved.task, self.saved.ignored = None, []
+            self.saved.task = None
+        # Another schema or choice of tables for the same source does not bring an ignored column back.
+        if not before or origin.portable.source != before.source:
+            self.saved.ignored = []
         self.origin, self.saved.origin, self.opened = origin, origin.portable, opened
         return opened
 
@@ -107,6 +113,13 @@ class Session:
         if not self.origin:
             raise Mistake("No database is open. Open a folder, a database file or a URL first (/open).")
         return self.opened or self.open(self.origin)
+
+    @property
+    def shared(self) -> View:
+        """Today's database as a model may know it: without the columns that the session or its task hides."""
+        overview = self.overview
+        hide = [*self.saved.ignored, *(self.saved.task or {}).get("hide", ())]
+        return overview.without(set(_existing(hide, overview)))
 
     @property
     def database(self) -> Database:
@@ -121,7 +134,8 @@ class Session:
         number = self.saved.runs + 1
         while (self.folder / f"run-{number}").exists():
             number += 1
-        task = task.model_copy(update={"hide": list(dict.fromkeys([*task.hide, *self.saved.ignored]))})
+        ignored = [name for name in self.saved.ignored if _existing([name], self.overview)]
+        task = task.model_copy(update={"hide": list(dict.fromkeys([*task.hide, *ignored]))})
         search = self._open_search(task, self.folder / f"run-{number}")
         self._close_search()
         self._search, self.saved.task = search, search.examples.task.model_dump(mode="json", exclude_defaults=True)
@@ -212,3 +226,12 @@ class Session:
         # Setting a task shows the notices once. A search would repeat them whenever it is opened again.
         if event.agent != "notice" or event.round:
             self.report(event)
+
+
+def _existing(names: list[str], overview: Overview) -> list[tuple[str, str]]:
+    """The columns that these entries of `hide` mean. One that has left the database means none."""
+    found = []
+    for name in names:
+        with suppress(InputError):
+            found += listed_columns("hide", [name], overview.timeline.engine.types)
+    return found

@@ -17,7 +17,9 @@ from relforge.features import guard
 from relforge.features.edit import narrow
 from relforge.features.feature import Feature
 from relforge.features.rewrite import parse, render
+from relforge.tasks.task import Task
 from relforge.tools.aggregates import MIN_ROWS, only_aggregates
+from relforge.tools.hidden import columns_read, hidden_column_in
 
 Level = Literal["schema", "stats", "rows"]
 RunQuery = Callable[[str, int], pa.Table | QueryError]
@@ -90,8 +92,14 @@ class Sharing:
 
     def task_error(self, message: str, has_read_data: bool) -> str:
         """Why a predictive query failed. Once it has parsed, the reason may quote classes and dates."""
-        is_safe = not has_read_data or self.level == "rows" or _ABOUT_NAMES.match(message)
+        may_quote = self.level == "rows" and not hidden_column_in(message, self.timeline)
+        is_safe = not has_read_data or may_quote or _ABOUT_NAMES.match(message)
         return self.error(message, may_quote_cells=False) if is_safe else _UNFIT
+
+    def check_task(self, task: Task) -> None:
+        """Refuse a model's predictive query that reads a hidden column: its label counts would describe that."""
+        if column := hidden_column_in(columns_read(task.predict, task.where), self.timeline):
+            raise QueryRefused(f"{column} is hidden, so only the user can write a task that reads it.")
 
     def query(self, sql: str, run: RunQuery) -> str:
         """Guard and run a model's exploratory query. The result, or the reason why there is none."""

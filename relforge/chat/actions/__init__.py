@@ -1,6 +1,7 @@
 """Everything that a chat can do. To add an action, subclass Action and list it here."""
 
 import traceback
+from dataclasses import replace
 from typing import Any
 
 from relforge.chat.actions.action import Action
@@ -9,13 +10,14 @@ from relforge.chat.actions.explaining import Errors, Graph, Why
 from relforge.chat.actions.exploring import Describe, Open, Query, Suggest
 from relforge.chat.actions.searching import Search, SetTask, Status, Try
 from relforge.chat.actions.steering import Add, Drop, Features, Ignore, Unignore
-from relforge.chat.answer import Answer, Aside, Line
+from relforge.chat.answer import Answer, Aside, Line, Part
 from relforge.chat.faults import Failure, Mistake, Question
 from relforge.chat.job import Job
 from relforge.chat.saved import without_passwords
 from relforge.chat.session import Session
 from relforge.errors import InputError, ProviderError, suggest
 from relforge.runs import records
+from relforge.tools.hidden import hidden_column_in, hidden_columns, predicts_one_of
 
 ACTIONS: tuple[type[Action], ...] = (
     *(Open, Describe, Query, Suggest),
@@ -38,6 +40,21 @@ def from_tool(name: str, arguments: dict[str, Any]) -> Action:
 
 def outcome(job: Job[Answer], session: Session) -> tuple[Answer, bool]:
     """Wait for the job's answer, and say whether it tells of a failure. A Mistake or a Question is raised."""
+    answer, failed = _outcome(job, session)
+    return [replace(part, needs="user") if _may_quote_hidden(part, session) else part for part in answer], failed
+
+
+def _may_quote_hidden(part: Part, session: Session) -> bool:
+    """Notices and errors come from code that reads every column. They name the column whose cell they quote."""
+    if not session.opened or part.needs != "rows":
+        return False
+    timeline = session.shared.timeline
+    if predicts_one_of(hidden_columns(timeline), (session.saved.task or {}).get("predict"), timeline):
+        return True
+    return isinstance(part, Line) and part.tone == "notice" and bool(hidden_column_in(part.text, timeline))
+
+
+def _outcome(job: Job[Answer], session: Session) -> tuple[Answer, bool]:
     try:
         return job.result(), False
     except (Mistake, Question):

@@ -7,7 +7,6 @@ from pydantic import Field
 from relforge.chat.actions.action import Action
 from relforge.chat.answer import Answer, Aside, Code, Grid, Line, hint, notices
 from relforge.chat.faults import Failure, Mistake, Question, about_the_request
-from relforge.chat.overview import Overview
 from relforge.chat.saved import Origin, without_passwords
 from relforge.chat.session import Session
 from relforge.chat.suggestions import Suggestion, suggest_tasks
@@ -29,7 +28,8 @@ class Open(Action):
     def run(self, session: Session) -> Answer:
         if not self._by_user:
             session.ask(Question(f"Open {without_passwords(self.source)}?"))
-        return _tables(session.open(Origin(source=self.source, schema_file=self.schema_file)))
+        session.open(Origin(source=self.source, schema_file=self.schema_file))
+        return _tables(session)
 
 
 class Describe(Action):
@@ -42,13 +42,13 @@ class Describe(Action):
     def run(self, session: Session) -> Answer:
         overview = session.overview
         if not self.table:
-            return _tables(overview)
+            return _tables(session)
         if not (table := find(self.table, overview.profiles)):
             raise Mistake(f"There is no table {self.table!r}. {suggest(self.table, overview.profiles)}")
         everything = Sharing("rows", overview.timeline, overview.profiles)
         columns = overview.profiles[table].columns
         rows = [(name, column.kind, everything.column(table, name)) for name, column in columns.items()]
-        shareable = describe_table(overview.sharing, table, self.first_column)
+        shareable = describe_table(session.shared.sharing, table, self.first_column)
         return [Grid((table, "type", "values"), rows, needs="user", instead=shareable)]
 
 
@@ -64,12 +64,15 @@ class Query(Action):
 
     def run(self, session: Session) -> Answer:
         private, sql = self.for_user or self._by_user, self.sql.rstrip("; \n")
-        sharing, worker, as_of = session.overview.sharing, session.overview.worker, None
+        view = session.overview if private else session.shared
+        sharing, worker, as_of = view.sharing, view.worker, None
         if session.has_task and not private:
             sharing, worker, as_of = session.sharing(), session.search.bench.worker, session.search.bench.as_of
         with about_the_request():
             guard.check_exploration(sql, sharing.timeline)
         if isinstance(result := worker.query(sql, as_of, RESULT_ROWS + 1), QueryError):
+            if private and session.shared.hidden:  # the message may quote any column
+                sharing = Sharing("schema", view.timeline, view.profiles)
             raise Failure(str(result).split("\nLINE ")[0], sharing.failure(result))
         shareable = None if private else sharing.query(sql, lambda safe, limit: worker.query(safe, as_of, limit))
         rows = list(zip(*(column.to_pylist() for column in result.slice(0, RESULT_ROWS).columns), strict=True))
@@ -98,10 +101,11 @@ class Suggest(Action):
 
 
 def suggestions(session: Session) -> list[Suggestion]:
-    return suggest_tasks(session.database.schema, session.overview.profiles)
+    return suggest_tasks(session.database.schema, session.shared.profiles)
 
 
-def _tables(overview: Overview) -> Answer:
+def _tables(session: Session) -> Answer:
+    overview = session.overview
     schema, rows = overview.database.schema, []
     for name, table in overview.profiles.items():
         clock = table.columns.get(schema.tables[name].time or "")
@@ -111,6 +115,6 @@ def _tables(overview: Overview) -> Answer:
         rows.append((name, f"{table.rows:,}", len(table.columns), period, parents))
     heads = ("table", "rows", "columns", "dated", "refers to")
     return [
-        Grid(heads, rows, needs="user", instead=describe_database(overview.sharing)),
+        Grid(heads, rows, needs="user", instead=describe_database(session.shared.sharing)),
         *notices(overview.database.notices),
     ]

@@ -45,14 +45,14 @@ class SetTask(Action):
     allow: list[str] = Field([], description="Only if the user insists: table.column left out as a possible leak.")
 
     def run(self, session: Session) -> Answer:
-        overview, earlier = session.overview, session.has_task and session.run_folder
+        sharing, earlier = session.shared.sharing, session.has_task and session.run_folder
         task = self._task(session)
         if earlier and not self._by_user and (earlier / records.TRIALS).exists():
             session.ask(Question("Set the present task and its search aside, and start anew?"))
         try:
             search = session.set_task(task)
         except InputError as error:
-            raise Failure(str(error), overview.sharing.task_error(str(error), has_read_data=True)) from None
+            raise Failure(str(error), sharing.task_error(str(error), has_read_data=True)) from None
         examples, sharing = search.examples, session.sharing()
         task, sizes = examples.task, Counter(examples.split.tolist())
         shareable = [task_variables(search.bench, sharing)["task"]]
@@ -84,7 +84,10 @@ class SetTask(Action):
                 raise Mistake(f"There is no suggestion {query}. See /suggest.")
             query, fields = chosen[0].query, {"description": chosen[0].question} | fields
         with about_the_request():
-            return Task.parse(query, **fields)
+            task = Task.parse(query, **fields)
+            if not self._by_user:
+                session.shared.sharing.check_task(task)
+        return task
 
 
 class Search(Action):

@@ -7,7 +7,7 @@ from pydantic import Field
 from relforge.chat.actions.action import Action
 from relforge.chat.actions.searching import score_line, score_now
 from relforge.chat.answer import Answer, Aside, Code, Line, hint
-from relforge.chat.faults import Failure, Mistake, about_the_request
+from relforge.chat.faults import Failure, Mistake, Question, about_the_request
 from relforge.chat.kept import is_about, kept_columns, listing, named, topic_words
 from relforge.chat.session import Session
 from relforge.errors import suggest
@@ -96,7 +96,7 @@ class Drop(Action):
 
 
 class Ignore(Action):
-    """Never use a column: features that read it are removed, and no new one can see it."""
+    """Never use a column: features that read it are removed, and neither new ones nor a model can see it."""
 
     tool, command, typed = "ignore_column", "ignore", ("column",)
     column: str = Field(min_length=1, description="table.column")
@@ -131,6 +131,8 @@ class Unignore(Action):
         table, column = _column(session, self.column)
         if f"{table}.{column}" not in session.saved.ignored:
             raise Mistake(f"{table}.{column} was not ignored in this session.")
+        if not self._by_user:
+            session.ask(Question(f"Use {table}.{column} again, and let the model see it?"))
         session.hide(table, column, undo=True)
         return [
             Line(f"New features may read {table}.{column}. Those that were removed do not come back by themselves.")
