@@ -89,11 +89,11 @@ class Engine:
             self._cursor.unregister("given")
 
     def frame(self, sql: str) -> pd.DataFrame:
-        with interruptible(result := self.execute(sql)):
+        with on_ctrl_c(), interruptible(result := self.execute(sql)):
             return result.df()
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
-        with interruptible(result := self.execute(sql)):
+        with on_ctrl_c(), interruptible(result := self.execute(sql)):  # one watch serves both steps
             return result.fetchall()
 
     def value(self, sql: str) -> Any:
