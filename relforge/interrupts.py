@@ -5,13 +5,16 @@ minutes. So a second thread is woken by the signal itself, and stops the queries
 """
 
 import os
+import selectors
 import signal
 import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
+from functools import cache
 from types import FrameType
+from typing import Any
 
 POLL_SECONDS = 0.05
 PATIENCE_SECONDS = 2
@@ -37,81 +40,135 @@ def stoppable(stop: Callable[[], None]) -> Iterator[None]:
 def stop_queries_until(has_ended: Callable[[], bool]) -> None:
     """Again and again, since a thread that was between two queries starts the next one."""
     while not has_ended():
-        with _running_lock:
-            for stop in list(_running.values()):
-                stop()
+        _stop_queries()
         time.sleep(POLL_SECONDS)
+
+
+def _stop_queries() -> None:
+    with _running_lock:
+        for stop in list(_running.values()):
+            with suppress(Exception):  # such as a connection that has been closed
+                stop()
 
 
 @contextmanager
 def on_ctrl_c(
-    action: Callable[[], None] = lambda: None, last_resort: Callable[[], None] | None = None
+    action: Callable[[], None] = lambda: None, last_resort: Callable[[], None] | None = None, one_query: bool = False
 ) -> Iterator[None]:
     """At Ctrl-C, stop all queries and call `action` before anything unwinds.
 
-    The outermost block calls its `last_resort`, on another thread, if it has not ended PATIENCE_SECONDS later.
+    The other arguments count in the outermost block. It calls `last_resort`, on another thread, if it has not ended
+    PATIENCE_SECONDS later. With `one_query`, it has no work left to stop once the main thread has heard the signal.
     """
-    previous = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(previous):
+    if threading.current_thread() is not threading.main_thread() or not callable(signal.getsignal(signal.SIGINT)):
         yield
         return
-    interrupted = False
-
-    def handle(number: int, frame: FrameType | None) -> None:
-        nonlocal interrupted
-        try:
-            previous(number, frame)
-        except KeyboardInterrupt:
-            interrupted = True
-            action()
-            raise
-
-    # Any other handler is an outer block's, which watches already, or that of a program which may not want to stop.
-    needs_watch = previous is signal.default_int_handler
-    signal.signal(signal.SIGINT, handle)
+    listener = _listener(os.getpid())
+    outer = listener.watch
+    watch = outer or _Watch(listener, last_resort, one_query)
     try:
-        with _watched(last_resort) if needs_watch else nullcontext():
-            yield
+        watch.actions.append(action)
+        if not outer:
+            watch.begin()
+        yield
     except Exception:
-        if interrupted:  # libraries turn the interrupt into errors of their own
+        if watch.is_interrupted:  # libraries turn the interrupt into errors of their own
             raise KeyboardInterrupt from None
         raise
     finally:
-        signal.signal(signal.SIGINT, previous)
+        if not outer:
+            watch.end()
+        watch.actions.remove(action)
 
 
-@contextmanager
-def _watched(last_resort: Callable[[], None] | None) -> Iterator[None]:
-    reader, writer = socket.socketpair()
-    writer.setblocking(False)
-    earlier = signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)
-    ended = threading.Event()
+class _Watch:
+    """The outermost `on_ctrl_c` block."""
 
-    def watch() -> None:
-        with reader:
-            if not _wait_for_ctrl_c(reader, earlier):
-                return
-            deadline = time.monotonic() + PATIENCE_SECONDS
-            stop_queries_until(lambda: ended.is_set() or time.monotonic() > deadline)
-            if last_resort and not ended.is_set():
-                last_resort()
-            stop_queries_until(ended.is_set)
+    def __init__(self, listener: "_Listener", last_resort: Callable[[], None] | None, one_query: bool) -> None:
+        self._listener, self._last_resort, self._one_query = listener, last_resort, one_query
+        self._previous: Any = signal.getsignal(signal.SIGINT)
+        self.actions: list[Callable[[], None]] = []
+        self.is_interrupted = False
+        self.has_ended = False
 
-    try:
-        threading.Thread(target=watch, daemon=True).start()
-        yield
-    finally:
-        ended.set()
-        signal.set_wakeup_fd(earlier)
-        writer.close()
+    def begin(self) -> None:
+        self._listener.attach(self)
+        signal.signal(signal.SIGINT, self._handle)
+
+    def end(self) -> None:
+        if not self.has_ended:
+            self._listener.detach()
+            signal.signal(signal.SIGINT, self._previous)
+            self.has_ended = True
+
+    def stop_queries(self) -> None:
+        """On the listener's thread."""
+        # A program with a handler of its own may not want to stop, so that handler has to say so first.
+        if self._previous is not signal.default_int_handler:
+            return
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        stop_queries_until(lambda: self.has_ended or time.monotonic() > deadline)
+        if self._last_resort and not self.has_ended:
+            self._last_resort()
+        stop_queries_until(lambda: self.has_ended)
+
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        try:
+            self._previous(number, frame)
+        except KeyboardInterrupt:
+            self.is_interrupted = True
+            for action in reversed(self.actions):
+                action()
+            _stop_queries()
+            # A signal that waited for a query is handled just as its `with` is left, and can cut that short.
+            if self._one_query:
+                self.end()
+            raise
 
 
-def _wait_for_ctrl_c(reader: socket.socket, earlier: int) -> bool:
-    """False if the writer closes first. Signals are passed on to whoever listened `earlier`, as an event loop does."""
-    while signals := reader.recv(64):
-        if earlier >= 0:
-            with suppress(OSError):
-                os.write(earlier, signals)
-        if signal.SIGINT in signals:
-            return True
-    return False
+class _Listener:
+    """The thread that a signal wakes. It is kept, because starting one costs several times a small query."""
+
+    def __init__(self) -> None:
+        self.watch: _Watch | None = None
+        self._reader, self._writer = socket.socketpair()
+        self._reader.setblocking(False)
+        self._writer.setblocking(False)
+        self._earlier = -1
+        self._lock = threading.RLock()
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def attach(self, watch: _Watch) -> None:
+        self._earlier = signal.set_wakeup_fd(self._writer.fileno(), warn_on_full_buffer=False)
+        self.watch = watch
+
+    def detach(self) -> None:
+        with self._lock:
+            signal.set_wakeup_fd(self._earlier)
+            self._receive()  # or the next watch would take this one's signal for its own
+            self.watch = None
+
+    def _listen(self) -> None:
+        selector = selectors.DefaultSelector()
+        selector.register(self._reader, selectors.EVENT_READ)
+        while True:
+            selector.select()
+            with self._lock:
+                signals, watch = self._receive(), self.watch
+            if watch and signal.SIGINT in signals:
+                watch.stop_queries()
+
+    def _receive(self) -> bytes:
+        """The numbers of the signals that have come. They are passed on to an event loop that listened earlier."""
+        signals = b""
+        with suppress(OSError):
+            signals = self._reader.recv(4096)
+            if self._earlier >= 0:
+                os.write(self._earlier, signals)
+        return signals
+
+
+@cache
+def _listener(process: int) -> _Listener:
+    """One for each process, since a fork has none of its parent's threads."""
+    return _Listener()

@@ -89,11 +89,11 @@ class Engine:
             self._cursor.unregister("given")
 
     def frame(self, sql: str) -> pd.DataFrame:
-        with on_ctrl_c(), interruptible(result := self.execute(sql)):
+        with interruptible(result := self.execute(sql)):
             return result.df()
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
-        with on_ctrl_c(), interruptible(result := self.execute(sql)):  # one watch serves both steps
+        with interruptible(result := self.execute(sql)):
             return result.fetchall()
 
     def value(self, sql: str) -> Any:
@@ -145,7 +145,7 @@ class Engine:
 def interruptible(connection: duckdb.DuckDBPyConnection) -> Iterator[None]:
     """Around queries. One that is stopped raises KeyboardInterrupt, so that nothing takes it for a faulty query."""
     try:
-        with on_ctrl_c(), stoppable(connection.interrupt):
+        with on_ctrl_c(one_query=True), stoppable(connection.interrupt):
             yield
     except (duckdb.Error, RuntimeError, OSError) as error:
         if not _INTERRUPTED.match(str(error)):
