@@ -44,7 +44,9 @@ def write_task(
         show(query)
         task = None
         try:
-            task = Task.parse(query, description=question, **fields)
+            written = Task.parse(query, description=question, **fields)
+            sharing.check_task(written)
+            task = written
             with closing(Engine(keyed(engine.database, task))) as own:
                 prepare(own, task)
             return task

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from relforge.database.engine import working_type
+from relforge.database.engine import interruptible, is_worth_copying, working_type
 from relforge.database.schema import Cleaning
 from relforge.database.sources import cache
 from relforge.database.sources.conversion import Conversion, Request
@@ -49,16 +49,18 @@ class Loader:
         self._connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
 
     def __enter__(self) -> "Loader":
+        cache.forget_outdated()
         return self
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         self._connection.close()
         for file in self._made - set(() if error else self._in_use.values()):
             file.unlink(missing_ok=True)
+        cache.hand_over(self._made)
 
     def load(self, table: str, request: Request) -> Loaded:
         origin = self._source.file(table)
-        with _reported(str(origin or f"table {table!r}")):
+        with _reported(str(origin or f"table {table!r}")), interruptible(self._connection):
             entry = origin and cache.entry_name(origin, repr((table, request)))
             if entry and (file := cache.recall(entry)):
                 self._made.add(file)
@@ -66,7 +68,7 @@ class Loader:
             else:
                 file, remarks = self._convert(table, request)
                 if origin and entry and file != origin and entry == cache.entry_name(origin, repr((table, request))):
-                    cache.keep(entry, file)
+                    cache.keep(entry, file, origin)
             self._in_use[table] = file
             described = self._connection.execute(f"DESCRIBE FROM {_scan(file)}").fetchall()
         return Loaded(file, {name: working_type(kind) for name, kind, *_ in described}, **remarks)
@@ -77,7 +79,7 @@ class Loader:
         missing = " OR ".join(f"{quote(column)} IS NULL" for column in key)
         shown = ", ".join(f"{quote(column)}::VARCHAR" for column in key)
         self._allow_spill(file)
-        with _reported(str(file)):
+        with _reported(str(file)), interruptible(self._connection):
             if len(key) == 1 and _counts_up(file, key[0]):
                 return
             faults = self._connection.execute(
@@ -142,7 +144,7 @@ class Loader:
     def _convert(self, table: str, request: Request) -> tuple[Path, dict]:
         rows, file = self._stage(table, request.only)
         self._allow_spill(file)
-        self._connection.execute(f"CREATE OR REPLACE VIEW incoming AS FROM {_scan(file)}")
+        self._offer(file)
         conversion = Conversion(self._connection, rows, request)
         remarks = {
             "notices": rows.notices + conversion.notices,
@@ -157,6 +159,13 @@ class Loader:
                 f"(FORMAT parquet, KV_METADATA {{{_REMARKS}: encode({literal(json.dumps(remarks))})}})"
             )
         return file, remarks
+
+    def _offer(self, file: Path) -> None:
+        """Name the file `incoming`. A wide one is copied, as typing takes a query a column and each plans them all."""
+        shape = pq.read_metadata(file)
+        relation = "TABLE" if is_worth_copying(shape.num_rows, shape.num_columns) else "VIEW"
+        self._connection.execute("USE main; DROP SCHEMA IF EXISTS offered CASCADE; CREATE SCHEMA offered; USE offered")
+        self._connection.execute(f"CREATE {relation} incoming AS FROM {_scan(file)}")
 
     def _stage(self, table: str, only: tuple[str, ...]) -> tuple[Rows, Path]:
         if table not in self._staged:
