@@ -9,7 +9,7 @@ from relforge.chat.faults import about_the_request
 from relforge.database.database import Database
 from relforge.database.engine import Engine
 from relforge.database.sql import literal
-from relforge.database.visibility import TIME, VISIBLE, Timeline
+from relforge.database.visibility import VISIBLE, Timeline
 from relforge.errors import InputError
 from relforge.runs.run import Run
 from relforge.tasks.expressions import aggregates
@@ -57,6 +57,6 @@ def _end_of_data(record: Record, task: Task, now: datetime) -> datetime:
     ends = []
     for table in tables:
         with suppress(InputError):  # no row has a time
-            in_period = f"{TIME} <= {literal(min(record.period(table).end, now))}"
-            ends.append(record.engine.value(f"SELECT max({VISIBLE}) FROM {record.view(table)} WHERE {in_period}"))
+            in_period = f"{record.window_time(table, 't')} <= {literal(min(record.period(table).end, now))}"
+            ends.append(record.engine.value(f"SELECT max({VISIBLE}) FROM {record.view(table)} AS t WHERE {in_period}"))
     return min(max(filter(None, ends), default=now), now)

@@ -3,6 +3,7 @@
 import re
 import tempfile
 import threading
+import uuid
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -54,7 +55,8 @@ class Engine:
             "autoinstall_known_extensions": False,
         }
         self._root = duckdb.connect(config=config | ({"memory_limit": memory_limit} if memory_limit else {}))
-        self.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL parquet_metadata_cache = true; CREATE SCHEMA raw")
+        self.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL parquet_metadata_cache = true")
+        self.execute("CREATE SCHEMA raw; CREATE SCHEMA timeline")
         self.execute(f"SET disabled_optimizers = {literal(FAULTY_OPTIMIZERS)}")
         paths = {name: literal(str(path.resolve())) for name, path in database.files.items()}
         self.execute(f"SET allowed_paths = [{', '.join(paths.values())}]; SET enable_external_access = false")
@@ -115,8 +117,8 @@ class Engine:
         self._cursor.unregister("_rf_incoming")
 
     def replace_columns(self, table: str, values: dict[str, str]) -> None:
-        """From now on, `raw.<table>` gives these columns as these expressions over its own. Call it once a table."""
-        before = quote(f"_rf_stored_{table}")
+        """From now on, `raw.<table>` gives these columns as these expressions over its own."""
+        before = f"_rf_{uuid.uuid4().hex}"
         listed = ", ".join(f"{values.get(name, quote(name))} AS {quote(name)}" for name in self.types[table])
         self.execute(f"ALTER VIEW raw.{quote(table)} RENAME TO {before}")
         self.execute(f"CREATE VIEW raw.{quote(table)} AS SELECT {listed} FROM raw.{before}")
@@ -148,9 +150,11 @@ class Engine:
             if kind == "DOUBLE":
                 value = f"CASE WHEN isfinite({value}) THEN {value} END"
             columns.append(f"{value} AS {quote(name)}")
-        rows = self.value(f"SELECT count(*) FROM {scan}")
-        relation = "TABLE" if is_worth_copying(rows, len(columns)) else "VIEW"
-        self.execute(f"CREATE {relation} raw.{quote(table)} AS SELECT {', '.join(columns)} FROM {scan}")
+        select = f"SELECT {', '.join(columns)} FROM {scan}"
+        if is_worth_copying(self.value(f"SELECT count(*) FROM {scan}"), len(columns)):
+            self.execute(f"CREATE TABLE {quote(f'_rf_copy_{table}')} AS {select}")
+            select = f"FROM main.{quote(f'_rf_copy_{table}')}"
+        self.execute(f"CREATE VIEW raw.{quote(table)} AS {select}")
 
 
 @contextmanager

@@ -33,6 +33,8 @@ class ColumnProfile:
     """Text that holds only numbers, such as ordinal bins, but not codes such as 01234."""
     frequent: list[tuple[Any, int]] = field(default_factory=list)
     """For categories, the commonest values with their row counts."""
+    code_digits: int = 0
+    """For a category of many codes, such as postal codes, how many digits they have."""
 
 
 @dataclass(frozen=True)
@@ -83,10 +85,20 @@ def _profile_table(timeline: Timeline, table: str, moment: str) -> TableProfile:
             s.get("mean"),
             bool(s.get("digits")) and not (s["whole"] and (s["mean"] or 0) >= SHORTEST_CODE),
             frequent.get(name, []),
+            _code_digits(timeline, source, name, s) if name in categories and s["values"] > FREQUENT_VALUES else 0,
         )
         for name, s in stats.items()
     }
     return TableProfile(table, rows, columns)
+
+
+def _code_digits(timeline: Timeline, source: str, column: str, stats: dict[str, Any]) -> int:
+    name = words(column) or [""]
+    if ID_WORDS.intersection(name) or not stats.get("whole"):
+        return 0
+    if "digits" in stats:
+        return round(stats["mean"]) if stats["digits"] and stats["mean"] >= SHORTEST_CODE else 0
+    return len(str(int(stats["high"]))) if holds_codes(timeline.engine, source, column, name, stats) else 0
 
 
 def _measures(column: str, sql_type: str) -> dict[str, str]:

@@ -106,8 +106,6 @@ class Timeline:
         self._sources = {name: time_sources(self.schema, name) for name in self.schema.tables}
         self._columns = {name: self._usable_columns(name) for name in self.schema.tables}
         self.tables = [name for name, columns in self._columns.items() if columns]
-        # In DuckDB 2.0 this step loses columns when a lateral subquery joins snapshots, and the query fails.
-        engine.execute("SET disabled_optimizers = 'projection_pullup'; CREATE SCHEMA IF NOT EXISTS timeline")
         for name in self.tables:
             engine.execute(f"CREATE OR REPLACE VIEW {self.view(name)} AS {self.definition(name)}")
 

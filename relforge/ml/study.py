@@ -36,6 +36,8 @@ class Study:
     """All the training rows among `rows`."""
     other_rows: pd.DataFrame
     other_labels: np.ndarray
+    is_by_time: bool
+    """Whether the validation rows are the latest."""
 
     @classmethod
     def of(cls, examples: Examples, seed: int, size: int = COMPUTED_ROWS, fitted: int = FITTED_ROWS) -> "Study":
@@ -72,7 +74,8 @@ class Study:
             folds, validation = [thinned(fold, fitted // 2) for fold in folds], thinned(validation, fitted)
         target = Target(type=examples.type, metric=examples.metric, classes=len(examples.classes))
         others = order[~chosen[order]]  # so that any first part of them is a fair sample
-        return cls(target, sample, sampled, folds, validation, training, rows.iloc[others], labels[others])
+        unsampled = rows.iloc[others], labels[others]
+        return cls(target, sample, sampled, folds, validation, training, *unsampled, examples.split_by_time)
 
     @property
     def final_folds(self) -> list[Fold]:

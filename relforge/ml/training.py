@@ -143,6 +143,22 @@ def blend_members(pruned: Evaluation, members: dict[str, Evaluation]) -> tuple[B
     return blend, replace(pruned, raw=raw)
 
 
+def at_latest_rate(model: Model, x: np.ndarray, labels: np.ndarray) -> Model:
+    """A binary model, shifted towards the rate of the latest rows as far as chance does not explain the gap.
+
+    A rate that has moved is likelier to stay than to return to the average of all history. No ranking changes.
+    """
+    predicted = model.predict(x)
+    variance = float((predicted * (1 - predicted)).sum())
+    surplus = float(labels.sum() - predicted.sum())
+    if surplus**2 <= variance:
+        return model
+    rates = np.array([predicted.mean(), predicted.mean() + (surplus - variance / surplus) / len(labels)])
+    shift = float(np.diff(model.card.target.raw(rates))[0])
+    blend = model.card.blend.model_copy(update={"bias": [model.card.blend.bias[0] + shift]})
+    return replace(model, card=model.card.model_copy(update={"blend": blend}))
+
+
 def refit(plan: Design, codes: list[Code], x: np.ndarray, labels: np.ndarray, deadline: float = np.inf) -> Model:
     """Fit the blend's members on all rows. Each gets an equal part of the time that is left."""
     target, blend = plan.evaluation.target, plan.blend

@@ -27,6 +27,7 @@ from relforge.tools.workbench import LEAST_ROWS, WORKER_GB, Steps, Workbench
 PRUNING_ENDS, DESIGN_ENDS, COMPUTING_ENDS, FITTING_ENDS = 0.58, 0.68, 0.78, 0.9
 SAMPLE_ROWS = 2000
 MATRIX_MEMORY_SHARE = 0.15
+RANKING_METRICS = ("auroc", "average_precision")
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,9 @@ def fit_design(bench: Workbench, steps: Steps, plan: Design, test_rows: pd.DataF
         _fill(x[done : done + len(rows)], bench, kept.queries, public, rows, ready, known)
         done += len(rows)
     model = training.refit(plan, public, x[: len(labels)], labels, bench.budget.at(FITTING_ENDS))
+    if study.is_by_time and study.target.metric in RANKING_METRICS and bench.settings.preset != "paper":
+        latest = study.validation.holdout
+        model = training.at_latest_rate(model, x[latest], labels[latest])
     sample = np.unique(np.linspace(0, len(labels) - 1, SAMPLE_ROWS).astype(int))
     return Final(kept, plan, model, known, x[len(labels) :], x[sample], pd.concat([study.rows, others]).iloc[sample])
 

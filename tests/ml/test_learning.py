@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 from relforge.ml import training
+from relforge.ml.blend import Blend
 from relforge.ml.encoding import matrix
 from relforge.ml.folds import Fold, thin_common_class
 from relforge.ml.learners import LEARNERS, Recipe
+from relforge.ml.model import Model, ModelCard
 from relforge.ml.target import Target
 from relforge.ml.validation import Validator
 
@@ -71,3 +73,12 @@ def test_a_design_that_is_out_of_time_still_gives_a_useful_model():
     plan = training.design(validator, folds, pruned, training.recipes_for(BINARY, validator.labels, 0), deadline=0)
     assert pruned.is_cut and plan.steps == {quick: training.USUAL_STEPS}
     assert plan.fold_scores[0] > 0.75
+
+
+@pytest.mark.parametrize(("latest", "expected"), [(0.105, 0.1), (0.2, 0.199), (0.04, 0.041)])
+def test_the_level_follows_the_latest_rows_beyond_chance(latest, expected):
+    target = Target(type="binary", metric="auroc", classes=2)
+    blend = Blend(weights={}, bias=[float(target.raw(np.array(0.1)))])
+    model, x = Model(ModelCard(target=target, codes=[], recipes=[], blend=blend), []), np.zeros((1000, 0))
+    shifted = training.at_latest_rate(model, x, (np.arange(1000) < 1000 * latest).astype(int))
+    assert shifted.predict(x[:1]) == pytest.approx(expected, abs=0.001)

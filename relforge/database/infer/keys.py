@@ -98,10 +98,7 @@ def align_key_types(engine: Engine, samples: dict[str, Sample], schema: Schema) 
     ]
     while mixed := [ends for ends in pairs if sum(engine.types[t][c] == "VARCHAR" for t, c in ends) == 1]:
         table, column = next((t, c) for t, c in mixed[0] if engine.types[t][c] != "VARCHAR")
-        numeric, name = quote(f"_rf_{column}_of_{table}"), quote(column)
-        text = f"regexp_replace({name}::VARCHAR, '[.]0$', '') AS {name}"
-        engine.execute(f"ALTER VIEW raw.{quote(table)} RENAME TO {numeric}")
-        engine.execute(f"CREATE VIEW raw.{quote(table)} AS SELECT * REPLACE ({text}) FROM raw.{numeric}")
+        engine.replace_columns(table, {column: f"regexp_replace({quote(column)}::VARCHAR, '[.]0$', '')"})
         engine.types[table][column] = "VARCHAR"
         samples[table] = Sample(engine, table)
     for (child, column), (parent, key) in pairs:

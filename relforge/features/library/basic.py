@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import timedelta
+from typing import TypeGuard
 
 from relforge.database.profile import ColumnProfile
 from relforge.database.schema import ROW_NUMBER
@@ -15,6 +16,7 @@ from relforge.features.library.paths import Path, join
 MAX_CATEGORIES = 250
 FEW_VALUES = 12
 MAX_CLASSES = 60
+LONGEST_POSTAL_CODE = 8
 STATISTICS = {"avg": "mean", "sum": "total", "min": "lowest", "max": "highest", "stddev_pop": "spread of"}
 WORD = r"[\p{L}\p{N}]{2,}"
 
@@ -29,6 +31,7 @@ def attributes(catalog: Catalog, path: Path) -> list[Feature]:
         outputs += [Output(f"{m.label}{suffix}", m.sql, m.label) for m in events.numbers]
         repeated = [m for m in events.categories + events.keys if _is_category(m.profile, path, catalog)]
         outputs += [Output(f"{m.label}{suffix}", f"CAST({m.sql} AS TEXT)", m.label) for m in repeated]
+        outputs += [_area(m, m.profile.code_digits, suffix) for m in events.categories if _has_areas(m.profile)]
         optional = [m for m in events.keys if m.profile and m.profile.present < rows]
         outputs += [Output(f"has {m.label}{suffix}", f"CAST({m.sql} IS NOT NULL AS INT)", m.label) for m in optional]
     for column in catalog.columns(path.table, "time"):
@@ -43,6 +46,16 @@ def attributes(catalog: Catalog, path: Path) -> list[Feature]:
     if path.descents:
         features += draft(f"has {path.label}", [Output(f"has {path.label}", "count(*)")], path.body(), path.label)
     return features
+
+
+def _has_areas(profile: ColumnProfile | None) -> TypeGuard[ColumnProfile]:
+    return profile is not None and 0 < profile.code_digits <= LONGEST_POSTAL_CODE
+
+
+def _area(code: Measure, digits: int, suffix: str) -> Output:
+    """Postal codes are too many to learn one by one, but those that begin alike lie close together."""
+    leading = f"CAST(floor(TRY_CAST({code.sql} AS DOUBLE) / {10 ** (digits - 2)}) AS BIGINT)"
+    return Output(f"first two digits of {code.label}{suffix}", f"CAST({leading} AS TEXT)", code.label)
 
 
 def calendar(catalog: Catalog) -> list[Feature]:
