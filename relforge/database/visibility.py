@@ -35,7 +35,7 @@ class Visibility(BaseModel):
     signs: list[list[Relationship]] = []
     """Chains of foreign keys down to dated rows. If there are any, an entity gets a row only once one is visible."""
     revealed_by: dict[str, list[Relationship]] = {}
-    """Undated tables whose rows are visible only once a dated row refers to them, by one of these foreign keys."""
+    """Tables whose undated rows are visible only once a dated row refers to them, by one of these foreign keys."""
     known_at: dict[str, dict[str, str | None]] = {}
     """Where this task departs from a table's `known_at`. None means known with the row."""
 
@@ -257,18 +257,28 @@ class Timeline:
         """Every row with its time and first cutoff. Hidden keys still pass time on: that can only hide more."""
         spec, source = self.schema.tables[table], f"{self.rows(table)} AS t"
         parents = {f"p{i}": link for i, link in enumerate(awaited(self.schema, table, path))}
-        limits = [f"coalesce({self._first_cutoff(table, c)}, {NEVER})" for c in (spec.time, spec.recorded) if c]
+        undated = NEVER
+        if signs := self._revealing(table, path):
+            source += "".join(self._first_reference(link, f"r{i}", path) for i, link in enumerate(signs))
+            undated = f"least({', '.join(f'coalesce(r{i}.{VISIBLE}, {NEVER})' for i in range(len(signs)))})"
+        limits = [undated] if signs else []
+        if spec.time:
+            limits = [f"coalesce({self._first_cutoff(table, spec.time)}, {undated})"]
+        if spec.recorded:
+            limits.append(f"coalesce({self._first_cutoff(table, spec.recorded)}, {NEVER})")
         for alias, link in parents.items():
             parent = self._dated(link.parent, (*path, table))
             source += f" LEFT JOIN ({parent}) AS {alias} ON {equal('t', link.columns, alias, link.key)}"
             limits.append(f"coalesce({alias}.{VISIBLE}, {self._without_parent(link)})")
-        if signs := self.visibility.revealed_by.get(table):
-            source += "".join(self._first_reference(link, f"r{i}", path) for i, link in enumerate(signs))
-            limits.append(f"least({', '.join(f'coalesce(r{i}.{VISIBLE}, {NEVER})' for i in range(len(signs)))})")
         time = f"t.{quote(spec.time)}" if spec.time else _latest([f"{alias}.{TIME}" for alias in parents])
         if spec.kind == "items" and not any(link.waits for link in parents.values()):
             limits.append(f"coalesce({time}, {NEVER})")
         return f"SELECT t.*, {time} AS {TIME}, {_latest(limits)} AS {VISIBLE} FROM {source}"
+
+    def _revealing(self, table: str, path: tuple[str, ...]) -> list[Relationship]:
+        """A row that is predicted at its own time tells others by their times, so there each needs one."""
+        links = [] if self.visibility.own_time else self.visibility.revealed_by.get(table, [])
+        return [link for link in links if link.child not in path]
 
     def _first_reference(self, link: Relationship, alias: str, path: tuple[str, ...]) -> str:
         """A join to the first cutoff that sees a row which refers to `t`."""

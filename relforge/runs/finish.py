@@ -15,6 +15,7 @@ from relforge.runs.alarms import find_alarms
 from relforge.runs.checks.usual import write_usual
 from relforge.runs.checksums import write_checksums
 from relforge.runs.final import Final, fit_design, fit_final
+from relforge.runs.folder import describe
 from relforge.runs.graph_blend import GraphBlend, blend_graph
 from relforge.runs.records import KeptFeatures, Result, Rule, RuleVerdict, Seconds, Usage
 from relforge.runs.report import write_report
@@ -55,6 +56,7 @@ def finish(search: Search, settled: bool = False, rule: Rule | None = None) -> R
     graph = _graph(search, final, test_rows)
 
     (folder / records.RESULT).unlink(missing_ok=True)
+    describe(folder, search.manifest)
     final.model.save(folder / records.MODEL)
     records.write(folder / records.FEATURES, final.features)
     records.write_text(folder / "features.sql", readable_sql(final.features))

@@ -80,21 +80,34 @@ def claim(folder: Path, engine: Engine, examples: Examples, settings: Settings) 
         settings=settings,
         fingerprints=_fingerprints(engine, examples),
     )
-    if (folder / MANIFEST).exists():
-        stored = records.read(folder / MANIFEST, Manifest)
+    if stored := stored_manifest(folder):
         # A mistyped model can be corrected for as long as it has answered nothing.
         may_switch = stored.settings.llm and settings.llm and not (folder / records.EXCHANGES).exists()
+        is_older = stored.format_version < manifest.format_version
+        if is_older:  # It read the same data in another way, so only what was asked can be compared.
+            asked = {name: getattr(stored, name) for name in ("id", "engine", "task", "settings")}
+            stored = manifest.model_copy(update=asked)
         if change := _first_change(stored, manifest, ADJUSTABLE | ({"llm", "role_llms"} if may_switch else set())):
             raise InputError(
                 f"Cannot resume {folder}: {change} changed since it began. Undo that, or choose another --out."
             )
         manifest = stored.model_copy(update={"settings": settings})
+        if is_older and (folder / records.RESULT).exists():
+            return manifest  # Its model needs the old manifest, until `finish` replaces both.
+    describe(folder, manifest)
+    return manifest
+
+
+def stored_manifest(folder: Path) -> Manifest | None:
+    return records.read(folder / MANIFEST, Manifest) if (folder / MANIFEST).exists() else None
+
+
+def describe(folder: Path, manifest: Manifest) -> None:
     # The manifest goes first, as it makes the folder a run. A run that was killed just after it lacks the others.
     records.write(folder / MANIFEST, manifest)
     write_schema(manifest.database, folder / "schema.yaml")
     task = manifest.task.model_dump(mode="json", exclude_defaults=True)
     records.write_text(folder / "task.yaml", yaml.safe_dump(task, sort_keys=False, allow_unicode=True))
-    return manifest
 
 
 def _fingerprints(engine: Engine, examples: Examples) -> dict[str, str]:

@@ -16,6 +16,7 @@ from relforge.runs.records import Manifest
 from relforge.runs.run import Run, load
 from relforge.runs.scorer import Scorer
 from relforge.runs.search import Search
+from relforge.tasks.prepare import asked_as_before
 from relforge.tasks.task import IN_MEMORY, SplitDates, Task
 
 
@@ -69,6 +70,5 @@ def _undated(manifest: Manifest) -> Task:
     if str(task.labels) == IN_MEMORY:
         raise InputError("That run's labels were a DataFrame, which was not saved. Give a task with the new labels.")
     split = None if isinstance(task.split, SplitDates) else task.split
-    # The features suit only the kind of cutoff that they were found for.
-    kind = "own" if manifest.visibility.own_time else "regular"
-    return task.model_copy(update={"cutoffs": kind if task.is_forecast else [], "freeze": None, "split": split})
+    undated = task.model_copy(update={"cutoffs": [], "freeze": None, "split": split})
+    return asked_as_before(undated, manifest.visibility)

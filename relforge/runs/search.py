@@ -27,7 +27,7 @@ from relforge.llm.tracing import untraced
 from relforge.memory import Memory
 from relforge.ml.rdl import require_extra
 from relforge.runs import records
-from relforge.runs.folder import CHECKPOINTS, check_free, checkpoint_errors, claim, locked
+from relforge.runs.folder import CHECKPOINTS, check_free, checkpoint_errors, claim, locked, stored_manifest
 from relforge.runs.graph_blend import feature_budget
 from relforge.settings import Settings
 from relforge.tasks.prepare import keyed, prepare
@@ -38,6 +38,7 @@ THREAD = RunnableConfig(configurable={"thread_id": "search"}, recursion_limit=10
 ENGINE_MEMORY_SHARE = 0.4
 WRITING_SECONDS = 0.8
 STOPPED = "the user stopped it"
+UPGRADED = "An earlier Relforge began this search. It keeps its features, and goes on under the present rules."
 
 
 class Search(AbstractContextManager["Search"]):
@@ -64,8 +65,11 @@ class Search(AbstractContextManager["Search"]):
         with ExitStack() as stack:
             limit = settings.memory_limit and f"{ENGINE_MEMORY_SHARE * settings.memory_limit:.2f}GB"
             engine = stack.enter_context(closing(open_engine(database, limit or None)))
-            self.examples = prepare(engine, task, settings.seed)
+            begun = stored_manifest(folder)
+            self.examples = prepare(engine, task, settings.seed, begun.visibility if begun else None)
             self.notices = [*database.notices, *self.examples.notices]
+            if begun and begun.format_version < records.FORMAT_VERSION:
+                self.notices.append(UPGRADED)
             for notice in self.notices:
                 self.report(Event(0, "notice", notice))
             timeline = Timeline(engine, self.examples.visibility)

@@ -125,7 +125,7 @@ def dropped_values(search: Search) -> set[bytes]:
 
 def _prepared(search: Search, task: Task) -> Examples:
     with closing(open_engine(search.bench.timeline.engine.database)) as engine:
-        return prepare(engine, task, search.settings.seed)
+        return prepare(engine, task, search.settings.seed, search.examples.visibility)
 
 
 def _adopt(search: Search, examples: Examples) -> Task:

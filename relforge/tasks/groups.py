@@ -19,6 +19,7 @@ from relforge.tasks.task import Task
 
 LEAST_SUBJECTS = 30
 MANY_SUBJECTS, FEW_ROWS = 100, 20
+LEAST_REPEATS = 1.5
 LARGEST_GROUP = 0.1
 """As a share of the rows. A larger one is a category, or a placeholder such as `unknown`."""
 
@@ -116,6 +117,8 @@ def _subjects(
         if not pairs.size or not is_clearly_less(within, chance, share, classes):
             continue
         if not is_key and types[column] == "BIGINT" and not is_id(column):
+            if size < LEAST_REPEATS:  # Any amount repeats now and then.
+                continue
             # Unlike two ids, two ages that follow each other are alike.
             firsts = labels[values.dropna().drop_duplicates().sort_values().index]
             if disagreement(firsts[1:], firsts[:-1], classes).mean() < (1 + share) / 2 * chance:

@@ -25,12 +25,28 @@ from relforge.tasks.safeguards import by_table, safeguarded
 from relforge.tasks.splits import add_split
 from relforge.tasks.targets import encode, settle_type
 from relforge.tasks.task import METRICS, Task
+from relforge.tasks.undated import revealed_placeholders
 
-__all__ = ["keyed", "prepare"]
+__all__ = ["asked_as_before", "keyed", "prepare"]
 
 
-def prepare(engine: Engine, task: Task, seed: int = 0) -> Examples:
-    """Label, check and split the task's rows, in order of cutoff and key. Every fault is an InputError."""
+def asked_as_before(task: Task, earlier: Visibility) -> Task:
+    """The task with the kind of cutoff that an earlier run of it had, which is the kind that its features suit."""
+    if not earlier.timed:
+        return task.model_copy(update={"static": True}) if task.predict and not task.is_forecast else task
+    if task.is_forecast and not task.cutoffs:
+        return task.model_copy(update={"cutoffs": "own" if earlier.own_time else "regular"})
+    return task
+
+
+def prepare(engine: Engine, task: Task, seed: int = 0, earlier: Visibility | None = None) -> Examples:
+    """Label, check and split the task's rows, in order of cutoff and key. Every fault is an InputError.
+
+    `earlier` is the visibility of the run that is being resumed.
+    """
+    if earlier:
+        examples = prepare(engine, asked_as_before(task, earlier), seed)
+        return replace(examples, task=task.model_copy(update={"entity": examples.task.entity}))
     schema = engine.database.schema
     entity = entity_name(task.entity, schema)
     task, key = task.model_copy(update={"entity": entity}), _entity_key(engine, entity)
@@ -41,6 +57,7 @@ def prepare(engine: Engine, task: Task, seed: int = 0) -> Examples:
         raise InputError(f"`hide` names the entity's key {entity}.{named[0]}. Remove it: a key is never a feature.")
 
     rule = Visibility(entity=entity, freeze=task.freeze, bare_dates=find_bare_dates(engine))
+    rule.revealed_by = revealed_placeholders(schema)
     record = None
     if task.is_forecast:
         record = Record(engine, rule.model_copy(update={"timed": True}))

@@ -50,7 +50,9 @@ def _without_undated(record: Record, examples: Examples, allowed: set[Column]) -
     hidden = {(table, column) for table in verdict.left_out for column in record.types[table]}
     notices = [f"Left out {table}: {why}" for table, why in verdict.left_out.items()] + _undated_rows(record)
     examples = _hiding(examples, hidden, notices, {f"{table}.*": why for table, why in verdict.left_out.items()})
-    visibility = examples.visibility.model_copy(update={"revealed_by": verdict.revealed_by})
+    visibility = examples.visibility.model_copy(
+        update={"revealed_by": record.visibility.revealed_by | verdict.revealed_by}
+    )
     return replace(examples, visibility=visibility, doubts=examples.doubts | verdict.doubts)
 
 
@@ -58,7 +60,7 @@ def _undated_rows(record: Record) -> list[str]:
     notices = []
     for name, table in record.schema.tables.items():
         missing = f"SELECT count(*) - count(t.{quote(table.time or '')}) FROM {record.rows(name)} AS t"
-        if table.time and (count := record.engine.value(missing)):
+        if table.time and name not in record.visibility.revealed_by and (count := record.engine.value(missing)):
             notices.append(f"{name} has {count:,} undated {'rows' if count > 1 else 'row'}, which no prediction sees.")
     return notices
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from relforge.database.account import BRING_IN
 from relforge.database.children import children
-from relforge.database.schema import Relationship
+from relforge.database.schema import Relationship, Schema
 from relforge.database.sql import equal, quote
 from relforge.database.visibility import TIME, time_sources
 from relforge.tasks.examples import Examples
@@ -26,6 +26,16 @@ class Verdict:
     """By table, the reason and the remedy."""
     revealed_by: dict[str, list[Relationship]] = field(default_factory=dict)
     doubts: dict[str, str] = field(default_factory=dict)
+
+
+def revealed_placeholders(schema: Schema) -> dict[str, list[Relationship]]:
+    """A customer who signed up on 1900-01-01 has no time, but does exist from the first order on."""
+    found = {}
+    for name, table in schema.tables.items():
+        if table.time in table.derived and table.derived[table.time].missing:
+            referring = [link for link in schema.relationships if link.parent == name != link.child and not link.waits]
+            found[name] = [link for link in referring if _is_dated_apart(schema, link)]
+    return {name: links for name, links in found.items() if links}
 
 
 def judge_undated(record: Record, examples: Examples, allowed: set[str]) -> Verdict:
@@ -65,17 +75,17 @@ def _judge_own_rows(record: Record, examples: Examples, link: Relationship, verd
     if _is_young(record, examples):
         return None
     referring = [other for other in record.schema.relationships if other.parent == link.child != other.child]
-    if signs := [other for other in referring if _is_dated_apart(record, other)]:
+    if signs := [other for other in referring if _is_dated_apart(record.schema, other)]:
         verdict.revealed_by[link.child] = signs
     elif table.kind == "items" or referring:
         return f"a row of {entity} lasts, and may have gained its rows at any time"
     return None
 
 
-def _is_dated_apart(record: Record, link: Relationship) -> bool:
+def _is_dated_apart(schema: Schema, link: Relationship) -> bool:
     """Whether the referring rows have a time that does not come from what they refer to."""
-    child = record.schema.tables[link.child]
-    has_owner = any(source.waits and source.parent != link.parent for source in time_sources(record.schema, link.child))
+    child = schema.tables[link.child]
+    has_owner = any(source.waits and source.parent != link.parent for source in time_sources(schema, link.child))
     return bool(child.time or has_owner) and not set(link.columns) & {*child.ignore, *child.known_at}
 
 

@@ -109,7 +109,8 @@ def test_a_relbench_folder(tmp_path):
     pd.DataFrame({"id": [1], "boss": [1], "at": [datetime(2024, 1, 1)]}).to_parquet(tmp_path / "db" / "t.parquet")
     (tmp_path / "manifest.yaml").write_text("name: x\ntables: {t: {pkey: id, time_col: at, fkeys: {boss: t}}}")
     link = ForeignKey(columns=["boss"], references="t")
-    assert connect(tmp_path).schema.tables == {"t": Table(primary_key=["id"], time="at", foreign_keys=[link])}
+    expected = Table(primary_key=["id"], kind="events", time="at", foreign_keys=[link])
+    assert connect(tmp_path).schema.tables == {"t": expected}
 
 
 def test_a_table_keeps_the_parent_that_dates_it(tmp_path):

@@ -18,6 +18,7 @@ from relforge.features.edit import narrow
 from relforge.features.feature import Feature
 from relforge.features.library import drafting
 from relforge.features.library.library import Payoff
+from relforge.features.library.simple import activities
 from relforge.features.rewrite import parse
 from relforge.features.values import varies
 from relforge.settings import Settings
@@ -115,6 +116,7 @@ def _proposals(library):
     """The first round, and what follows if any one path pays."""
     opening = library.opening()
     yield from opening
+    yield from (feature for table in activities(library.catalog) for feature in table.recency)
     payoffs = [Payoff(feature, column, 0.1, False) for feature in opening for column in feature.subjects]
     for path in dict.fromkeys(payoff.feature.path for payoff in payoffs):
         once = {p.feature.subjects[p.column]: p for p in payoffs if p.feature.path == path}

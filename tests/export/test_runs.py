@@ -57,7 +57,7 @@ def keeping(run, features):
 def static(run):
     """A run without time that reads training labels and has a bag."""
     changed = keeping(run, STATIC)
-    rule = run.manifest.visibility.model_copy(update={"timed": False})
+    rule = run.manifest.visibility.model_copy(update={"timed": False, "hidden": {}})
     changed.manifest = run.manifest.model_copy(update={"visibility": rule})
     changed.training_labels = pd.DataFrame({"Id": IDS[:30], "label": np.resize(["home", "o'ffice", "007"], 30)})
     return changed

@@ -32,7 +32,7 @@ SHOP = {
         "known_at": {"refund": "closed", "courier": "closed"},
         "types": {"note": "text"},
     },
-    "lines": {"foreign_keys": [key("order", "orders"), key("product", "products")]},
+    "lines": {"kind": "items", "foreign_keys": [key("order", "orders"), key("product", "products")]},
 }
 CLINIC = {
     "patients": {"primary_key": ["id"], "foreign_keys": [key("ward", "wards")]},

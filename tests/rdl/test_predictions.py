@@ -34,7 +34,7 @@ def other_future():
     tables = shop()
     orders, lines, couriers = tables["orders"], tables["lines"], tables["couriers"]
     still_open, later = ~(orders["closed"] <= MIDDLE), orders["placed"] > MIDDLE
-    orders.loc[still_open, ["refund", "courier", "closed"]] = [1e6, 0, END]
+    orders.loc[still_open, ["refund", "courier", "closed"]] = [1e6, 0, END - pd.Timedelta(minutes=7)]
     orders.loc[later, ["customer", "note"]] = [3, "something new"]
     lines.loc[lines["order"].isin(orders["id"][later]), "price"] = -1e6
     couriers.loc[couriers["hired"] > MIDDLE, "speed"] = 1e6

@@ -92,7 +92,7 @@ def test_the_result_describes_the_predictions(home, run, predictions):
     scored = predictions.merge(read_labels(home))
     assert list(predictions) == ["id", "cutoff", "prediction"]
     assert len(scored) == len(predictions) == (read_labels(home).cutoff == CUTOFFS[-1]).sum()
-    assert (result["metric"], result["format_version"]) == ("auroc", 1)
+    assert (result["metric"], result["format_version"]) == ("auroc", 2)
     assert result["test"] == pytest.approx(roc_auc_score(scored.label, scored.prediction))
     assert 0.9 < result["val"] <= 1
     assert result["feature_values"] > result["features"] == len(run.kept.columns) > 0

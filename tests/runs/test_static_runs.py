@@ -90,7 +90,7 @@ def test_noise_scores_like_chance_on_validation_and_test(spelled_by_keys, tmp_pa
 
 def test_the_area_of_a_postal_code_is_learnt_although_each_code_is_rare(tmp_path):
     random = np.random.default_rng(0)
-    codes = random.choice(random.integers(10_000, 99_999, 900), 1500)
+    codes = random.choice(random.integers(10_000, 99_999, 2500), 1500)
     homes = pd.DataFrame({"id": range(1500), "plz": codes, "floods": codes // 1000 % 3 == 0})
     run = relforge.run({"homes": homes}, "homes.floods", tmp_path / "run", rounds=1)
     assert run.result.test > 0.95

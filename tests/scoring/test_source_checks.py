@@ -74,8 +74,8 @@ def test_a_late_load_passes_and_a_stopped_feed_is_named_despite_stray_dates():
 
 def test_a_monthly_table_is_stale_only_after_a_missed_month():
     frames = harbour(pd.date_range("2020-01-01 06:00", END, freq="MS").repeat(150))
-    assert not judge(frames, frames, "2022-10-05").stop
-    assert "stops on 2022-09-01" in judge(frames, frames, "2022-11-10").stop
+    assert not judge(frames, frames, "2022-10-28").stop
+    assert "stops on 2022-10-01, and lacks the next month" in judge(frames, frames, "2022-11-02").stop
 
 
 def test_a_yearly_break_is_expected_only_in_its_season():

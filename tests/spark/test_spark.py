@@ -146,7 +146,8 @@ def test_a_run_scores_as_on_duckdb_and_collects_no_table(home, run, collected, t
     assert run.result.test == pytest.approx(expected.result.test, abs=0.005)
     assert run.result.test > 0.9 > run.result.baseline_test
     assert run.manifest.engine == "spark"
-    assert CUSTOMERS < max(rows for rows, _ in collected) <= CUSTOMERS * len(CUTOFFS) < ORDERS
+    # The largest results are the task's rows, and the number of orders in each hour.
+    assert CUSTOMERS < max(rows for rows, _ in collected) < ORDERS / 2
     with pytest.raises(InputError, match="the engine changed"):
         relforge.run(home / "db", home / "task.yaml", run.folder, rounds=1, resume=True)
 
@@ -162,7 +163,9 @@ def test_executors_score_as_duckdb_does_whatever_the_future_holds(home, run, tmp
     scored = run.distributed(changed, at=cutoff, explain=True)
     expected = run.predict(home / "db", at=cutoff, explain=True)
     pd.testing.assert_frame_equal(pd.concat(scored.frames(), ignore_index=True), expected, atol=1e-6)
-    pd.testing.assert_frame_equal(scored.drift, run.drift(home / "db", at=cutoff))
+    source, features = scored.drift.iloc[0], scored.drift.iloc[1:].reset_index(drop=True)
+    assert (source.feature, source.drifted) == ("orders.stars", True)
+    pd.testing.assert_frame_equal(features, run.drift(home / "db", at=cutoff))
 
 
 def test_spark_refuses_a_stale_feed_and_reads_new_spellings(home, run):

@@ -94,7 +94,7 @@ def test_chosen_cutoffs_ignore_stray_dates_and_keep_the_parts_apart(bare):
     assert first.train > START
     assert last.train + MONTH <= first.val
     assert last.val + MONTH <= first.test
-    assert any("1 undated row" in notice for notice in examples.notices)
+    assert any("4 undated rows" in notice for notice in examples.notices)
 
 
 def test_a_given_cutoff_with_a_partial_window_is_left_out(shop):

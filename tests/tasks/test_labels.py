@@ -4,7 +4,7 @@ import pytest
 
 from relforge import InputError, Task
 from relforge.database.visibility import Timeline
-from relforge.tasks import prepare as preparing
+from relforge.tasks import safeguards
 from relforge.tasks.prepare import prepare
 from tests.tasks.shop import SHOP, as_frame, forecast, open_engine, shop_tables
 
@@ -142,7 +142,7 @@ def test_a_condition_hides_every_column_that_it_reads(shop):
 
 def test_suspects_are_hidden_and_named_unless_allowed(shop, monkeypatch):
     suspects = {("orders", "total"): "it copies the label", ("orders", "channel"): "it is written with it"}
-    monkeypatch.setattr(preparing, "find_target_leaks", lambda engine, examples: suspects)
+    monkeypatch.setattr(safeguards, "find_target_leaks", lambda engine, examples: suspects)
     examples = forecast(shop, "orders.late", allow=["orders.Channel"])
     assert examples.left_out == {"orders.total": "it copies the label"}
     assert examples.visibility.hidden == {"orders": ["total"]}

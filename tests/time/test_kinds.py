@@ -179,6 +179,29 @@ def test_a_date_that_moves_on_is_left_out_and_one_past_the_export_is_a_plan(trad
     assert (found.ignore, found.known_at) == (["touched"], {"b": "b"})
 
 
+def test_a_column_that_tells_of_its_subjects_later_rows_is_left_out(trade, rng):
+    sales = trade["sales"].assign(amount=rng.gamma(2, 9, SALES).round(2))
+    shops = sales.groupby("shop_id")
+    hindsight = {
+        "b": np.where(shops.a.shift(-1).isna(), "yes", "no"),
+        "c": shops.a.transform("size"),
+        "d": shops.amount.transform("sum"),
+        "e": shops.a.transform("max").dt.normalize(),
+        "f": (shops.a.shift(-1) - sales.a).dt.days,
+    }
+    so_far = {"g": shops.cumcount(), "h": shops.amount.cumsum(), "i": shops.a.diff().dt.days}
+    assert table({"sales": sales.assign(**hindsight, **so_far)}, "sales").ignore == list(hindsight)
+
+
+def test_a_subject_with_a_placeholder_for_its_time_exists_from_its_first_row(trade):
+    trade["shops"].loc[:10, "a"] = pd.Timestamp("1900-01-01")
+    trade["sales"] = trade["sales"].query("shop_id > 10 or a > '2021-08-01'")
+    timeline, examples = seen(trade)
+    assert count(timeline, "shops", pd.Timestamp("2021-07-01")) == SHOPS - 10
+    first_rows = examples.rows.groupby("shop_id").cutoff.min()
+    assert len(first_rows) == SHOPS and (first_rows.loc[:10] > "2021-08-01").all()
+
+
 def test_a_key_with_a_type_links_each_row_to_one_table(trade, rng):
     is_shop = rng.random(900) < 0.4
     notes = pd.DataFrame(

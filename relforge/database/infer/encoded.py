@@ -25,7 +25,7 @@ def add_encoded_dates(samples: dict[str, Sample], schema: Schema) -> list[str]:
 
     Day numbers and calendar parts look like ordinary quantities, so they are judged last, beside all other dates.
     """
-    evidence = []
+    evidence: list[str] = []
     for doubtful in (False, True):
         era = _era(samples)
         for name, table in schema.tables.items():

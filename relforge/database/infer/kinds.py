@@ -10,7 +10,7 @@ from relforge.database.infer.times import is_bulk_load
 from relforge.database.schema import Relationship, TableKind
 from relforge.database.visibility import Timeline
 
-NEARLY_ALL = 0.9
+MOST, NEARLY_ALL = 0.8, 0.9
 SOME_EARLY = 0.01
 AUDIENCE = 10
 """With this many rows before each parent, the parent's date is a scheduled one, like a concert's to its tickets."""
@@ -77,7 +77,9 @@ class Kinds:
     def _could_be_items(self, link: Relationship) -> bool:
         if not self._is_event(link.parent):
             return False
-        return self.children(link).coverage >= NEARLY_ALL and not self.children(link).pile_up
+        found = self.children(link)
+        # A single row for most events is more often their outcome than their content.
+        return found.coverage >= (MOST if found.are_many else NEARLY_ALL) and not found.pile_up
 
     def _is_event(self, name: str) -> bool:
         """Whether its rows happen once, unlike those of a subject, to which dated rows keep coming."""

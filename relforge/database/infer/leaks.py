@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 
 from relforge.database.engine import NUMBER_TYPES, Engine
 from relforge.database.infer import names
+from relforge.database.infer.hindsight import with_hindsight
 from relforge.database.infer.history import history
 from relforge.database.infer.late_values import Late, filled_with, late_values
 from relforge.database.infer.later_dates import arrival, export_moment, later_dates, may_be_planned
@@ -95,6 +96,8 @@ def _overwritten(timeline: Timeline, sample: Sample, clocks: list[str]) -> dict[
     found |= _pointers_to_later_rows(timeline, sample)
     references = {column for key in timeline.schema.tables[sample.table].foreign_keys for column in key.columns}
     dated = filled_with(sample, fixed, others)
+    table = timeline.schema.tables[sample.table]
+    found |= with_hindsight(sample, table, [c for c in columns if c not in (*references, *found, *dated)], fixed)
     # A counter that is caught shows that the table's rows change, which is evidence against its other columns.
     for table_changes in (False, True):
         if table_changes and not found:

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from relforge.database.bare_dates import is_bare
+from relforge.database.bare_dates import LEAST_ROWS, is_bare
 from relforge.database.schema import Grain
 from relforge.database.sql import quote
 from relforge.database.visibility import MONTHS, Timeline, length
@@ -38,6 +38,8 @@ def _grain(timeline: Timeline, name: str) -> Grain | None:
         hourly = engine.value(f"SELECT avg((epoch({time}) = floor(epoch({time}) / 3600) * 3600)::INT) FROM {rows} AS t")
         return "hour" if (hourly or 0) > 0.99 else None
     found = engine.frame(f"SELECT {time} AS time, count(*) AS n FROM {rows} AS t WHERE {time} IS NOT NULL GROUP BY 1")
+    if found["n"].sum() < LEAST_ROWS:
+        return "day"
     days, weights = (found["time"] + EASTERN_MIDNIGHT).dt.normalize(), found["n"] / found["n"].sum()
     starts = days.dt.day == 1
     if weights[starts].sum() > MOST and days[starts].nunique() > 1:

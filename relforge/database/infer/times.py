@@ -100,14 +100,14 @@ def _row_time(sample: Sample, table: Table, is_event: bool) -> tuple[str, str] |
     return None
 
 
-def _histories(sample: Sample, table: Table, dates: list[str]) -> Iterator[pd.DataFrame]:
-    """For each column that may name a subject, the `dates` of all rows of some subjects, indexed by subject."""
-    if len(dates) < 2:
+def histories(sample: Sample, table: Table, columns: list[str]) -> Iterator[pd.DataFrame]:
+    """For each column that may name a subject, the `columns` of all rows of some subjects, indexed by subject."""
+    if len(columns) < 2:
         return
     references = [link.columns for link in table.foreign_keys]
     repeated = [[name] for name, values in sample.keylike.items() if not values.unique and len(values.distinct) > 20]
     for key in [*references, *(key for key in repeated if key not in references)][:MAX_SUBJECTS]:
-        rows = sample.whole_groups(key, dates[:MAX_COMPARED])
+        rows = sample.whole_groups(key, columns)
         rows = rows[rows.index.duplicated(keep=False)]
         if rows.index.nunique() >= LEAST_GROUPS:
             yield rows
@@ -115,7 +115,7 @@ def _histories(sample: Sample, table: Table, dates: list[str]) -> Iterator[pd.Da
 
 def _versions(sample: Sample, table: Table) -> tuple[str, str] | None:
     """The start and the end of intervals that follow each other for one subject."""
-    for rows in _histories(sample, table, list(sample.dates)):
+    for rows in histories(sample, table, list(sample.dates)[:MAX_COMPARED]):
         for start, end in permutations(rows, 2):
             if not (rows[end] > rows[start]).mean() > 0.25:
                 continue
@@ -132,7 +132,7 @@ def _versions(sample: Sample, table: Table) -> tuple[str, str] | None:
 def _of_the_subject(sample: Sample, table: Table, dates: list[str]) -> set[str]:
     """The dates that each row repeats from its subject, while another date moves on over months."""
     copies = set()
-    for rows in _histories(sample, table, dates):
+    for rows in histories(sample, table, dates[:MAX_COMPARED]):
         groups = rows.groupby(level=0)
         spans = groups.max() - groups.min()
         if (spans.median() > pd.Timedelta(days=20)).any():

@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 
 from relforge.database.schema import Relationship
+from relforge.database.sql import literal
+from relforge.database.visibility import length, period_end
 from relforge.errors import InputError
 from relforge.runs.checks.columns import TableColumns, is_other_volume
 from relforge.runs.checks.gaps import Gaps, grace_for
 from relforge.runs.checks.keys import EARLY, matches_nothing
-from relforge.runs.checks.tally import DAY, LEAST_RECENT_ROWS, Tally, date_of, seconds
+from relforge.runs.checks.tally import DAY, HOUR, LEAST_RECENT_ROWS, Tally, Totals, date_of, seconds
 from relforge.runs.checks.times import FAR
 from relforge.runs.checks.usual import UsualTable
 from relforge.tasks.examples import CUTOFF
@@ -121,6 +123,8 @@ class SourceChecks:
         if self._is_handful or (is_part and arrivals.rows.sum() < LEAST_RECENT_ROWS):
             return None
         gaps = self._gaps(table, cutoff)
+        if gaps and (missed := self._missed_period(table, gaps, arrivals, cutoff)):
+            return missed
         if not gaps or not gaps.is_broken(arrivals, cutoff):
             return None
         if self._run.usual and self._share(table) < 0.9 and len(arrivals.rows):
@@ -135,6 +139,19 @@ class SourceChecks:
             f"The table {table} stops on {date_of(last)}, {_in_days(cutoff - last)} before the cutoff "
             f"{date_of(cutoff)}. Its usual gaps last at most {_in_days(gaps.usual)}, so everyone would look idle."
         )
+
+    def _missed_period(self, table: str, gaps: Gaps, arrivals: Totals, cutoff: float) -> str | None:
+        """Totals that come for every week or month are due as soon as their period is over."""
+        grain = self._timeline.schema.tables[table].period
+        if grain in (None, "hour", "day") or not len(arrivals.rows) or gaps.usual > 1.5 * length(grain).total_seconds():
+            return None
+        last = gaps.last_time(arrivals)
+        start = literal(pd.Timestamp(last, unit="s").to_pydatetime())
+        if cutoff < seconds(self._timeline.engine.value(f"SELECT {period_end(start, grain)}")) + HOUR * (
+            last % DAY > 0
+        ):
+            return None
+        return f"The table {table} stops on {date_of(last)}, and lacks the next {grain}, so everyone would look idle."
 
     def _gaps(self, table: str, cutoff: float) -> Gaps | None:
         if self._run.usual:
