@@ -202,6 +202,15 @@ def test_a_subject_with_a_placeholder_for_its_time_exists_from_its_first_row(tra
     assert len(first_rows) == SHOPS and (first_rows.loc[:10] > "2021-08-01").all()
 
 
+def test_events_that_have_mostly_lost_their_time_keep_the_rest(trade, rng):
+    moments = pd.Series(START + days(rng.uniform(0, 365, 1000)))
+    moments[:700] = pd.Timestamp("1970-01-01")
+    calls = pd.DataFrame({"shop_id": rng.integers(1, SHOPS + 1, 1000), "a": moments})
+    timeline, _ = seen(trade | {"calls": calls})
+    assert count(timeline, "calls", END) == 300
+    assert count(timeline, "calls", START) == 0
+
+
 def test_a_key_with_a_type_links_each_row_to_one_table(trade, rng):
     is_shop = rng.random(900) < 0.4
     notes = pd.DataFrame(

@@ -61,9 +61,15 @@ class Kinds:
                 self._make_items(link, f"it has no time, and nearly every row of {link.parent} has some of its rows")
                 waiting.remove(link.child)
         for name in waiting:
-            kind, reason = self._without_owner(name)
-            self.tables[name].kind = kind
-            self.evidence.append(f"{name} holds attributes: {reason}" if kind != "unknown" else f"{name}: {reason}")
+            table = self.tables[name]
+            table.kind, reason = self._without_owner(name)
+            if table.kind == "attributes":
+                self.evidence.append(f"{name} holds attributes: {reason}")
+            elif late_date := self._fullest_late_date(name):
+                table.kind, table.time = "events", late_date
+                self.evidence.append(f"{name}.{late_date} is the row's time: by then at the latest, the row existed")
+            else:
+                self.evidence.append(f"{name}: {reason}")
 
     def _dated_parents(self, name: str) -> list[Relationship]:
         if not self.tables[name].time:
@@ -106,6 +112,13 @@ class Kinds:
         if len(self.tables) == 1:
             return "attributes", "it is the only table, and has no time"
         return "unknown", "it has no time, and nothing shows when its rows were written"
+
+    def _fullest_late_date(self, name: str) -> str | None:
+        if name not in self.samples:
+            return None
+        dates = self.samples[name].dates
+        late = [column for column in dates if self.tables[name].known_at.get(column) == column]
+        return max(late, key=lambda column: dates[column].count(), default=None)
 
     def _stamps(self, name: str) -> set[str]:
         """The days on which the whole table was written at once."""
