@@ -11,6 +11,8 @@ from relforge.database.visibility import Timeline
 PARENTS = 5000
 LEAST_PARENTS = 100
 DAY = 86400
+NO_TIME = "nullif(0.0, 0.0)"
+"""A bare NULL would have no type on Spark."""
 
 
 @dataclass(frozen=True)
@@ -65,16 +67,17 @@ class Children:
 def children(timeline: Timeline, link: Relationship) -> Children:
     engine, tables = timeline.engine, timeline.schema.tables
     born, time = (
-        f"epoch({alias}.{quote(clock)})" if (clock := tables[table].time) else "NULL::DOUBLE"
+        f"epoch({alias}.{quote(clock)})" if (clock := tables[table].time) else NO_TIME
         for alias, table in (("p", link.parent), ("c", link.child))
     )
     key = ", ".join(f"p.{quote(column)}" for column in link.key)
     step = max(1, engine.value(f"SELECT count(*) FROM raw.{quote(link.parent)}") // PARENTS)
     # A bare date could be any moment of its day, and clocks differ a little.
-    latest = f"{time} + CASE WHEN {time} % {DAY} = 0 THEN {DAY} ELSE 60 END"
+    latest = f"{time} + CASE WHEN {time} = floor({time} / {DAY}) * {DAY} THEN {DAY} ELSE 60 END"
+    is_early = f"{latest} < {born}" if tables[link.parent].time and tables[link.child].time else "false"
     found = engine.frame(
         f"SELECT min({born}) AS born, count(c.{quote(link.columns[0])}) AS rows, min({time}) AS first, "
-        f"max({time}) AS last, count(CASE WHEN {latest} < {born} THEN 1 END) AS early "
+        f"max({time}) AS last, count(CASE WHEN {is_early} THEN 1 END) AS early "
         f"FROM (FROM {timeline.rows(link.parent)} AS p WHERE hash({key}) % {step} = 0) AS p "
         f"LEFT JOIN {timeline.rows(link.child)} AS c ON {equal('c', link.columns, 'p', link.key)} GROUP BY {key}"
     )

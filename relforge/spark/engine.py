@@ -24,11 +24,12 @@ from relforge.features.rewrite import base_tables
 from relforge.features.worker import out_of_time
 from relforge.spark.loader import by_position
 from relforge.spark.session import SparkFailure, job_tags, reported
-from relforge.spark.source import SparkDatabase
 from relforge.spark.translate import QUANTILE_ACCURACY, SparkTranslator
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
+
+    from relforge.spark.source import SparkDatabase
 
 Relation = tuple[str, str]
 """A namespace (`raw`, `timeline`, or none for a stored table) and a name."""
@@ -45,7 +46,7 @@ class SparkEngine(Engine):
 
     most_labels = 1_000_000
 
-    def __init__(self, database: SparkDatabase) -> None:
+    def __init__(self, database: "SparkDatabase") -> None:
         self.database, self.types = database, database.types
         self.session = next(iter(database.frames.values())).sparkSession
         self._frames, self._copy = database.frames, Engine.empty(database.schema, database.types)

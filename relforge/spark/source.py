@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from relforge.database.connect import allowing, declared_schema
 from relforge.database.database import Database, Remote
+from relforge.database.infer.accounts import with_accounts
 from relforge.database.schema import Schema
 from relforge.database.schema_file import check_links
 from relforge.database.sources.assembly import Assembly
@@ -17,6 +18,7 @@ from relforge.database.sources.source import Rows, Source
 from relforge.database.value_tables import value_tables
 from relforge.errors import InputError, QueryError
 from relforge.features.export.dialects import SPARK
+from relforge.spark.engine import SparkEngine
 from relforge.spark.loader import SparkLoader, by_position
 from relforge.spark.session import SparkFailure, reported, spark_session
 
@@ -58,7 +60,9 @@ class Spark(Remote):
             position = list(kinds[table]).index(column)
             frames[name] = by_position(frames[table]).select(f"c{position}").dropna().distinct()
             kinds[name] = {column: kinds[table][column]}
-        return SparkDatabase(built.name, built.schema, {}, built.notices, frames=frames, types=kinds)
+        database = SparkDatabase(built.name, built.schema, {}, built.notices, frames=frames, types=kinds)
+        # A saved run keeps the accounts that it was trained with.
+        return database if types else with_accounts(database, SparkEngine)
 
     def new_table(self, name: str) -> str:
         """The full name for a table that the source's catalog does not have yet."""

@@ -329,6 +329,30 @@ def test_a_table_may_be_a_partitioned_folder(home, tmp_path):
         assert engine.rows("SELECT count(*), sum(stars) FROM raw.orders") == [(ORDERS, orders.stars.sum())]
 
 
+def test_tables_without_a_kind_get_the_accounts_of_duckdb(home, tmp_path):
+    customers, orders = read(home)
+    orders.loc[:50, "rated"] = pd.Timestamp("9999-12-31")
+    folder = write(tmp_path / "db", customers, orders)
+    months = pd.date_range("2024-01-01", periods=6, freq="MS", unit="us")
+    tables = {
+        "lines": pd.DataFrame({"order": orders.id.repeat(2)}),
+        "complaints": pd.DataFrame({"customer": list(range(40)) * 3}),
+        "bills": pd.DataFrame({"customer": customers.Id}).merge(pd.DataFrame({"month": months}), "cross"),
+    }
+    for name, rows in tables.items():
+        rows.to_parquet(folder / f"{name}.parquet", index=False)
+    more = """
+  lines: {foreign_keys: [{columns: [order], references: orders}]}
+  complaints: {foreign_keys: [{columns: [customer], references: customers}]}
+  bills: {time: month, foreign_keys: [{columns: [customer], references: customers}]}
+"""
+    (folder / "schema.yaml").write_text(SCHEMA + more)
+    schema = relforge.connect(relforge.Spark(folder)).schema
+    assert [schema.tables[name].kind for name in tables] == ["items", "unknown", "totals"]
+    assert schema.tables["orders"].derived["rated"].missing
+    assert schema == relforge.connect(folder).schema
+
+
 def test_text_is_trimmed_and_a_respelled_key_is_refused(home, tmp_path):
     customers, orders = read(home)
     customers = customers.assign(Id="k" + customers.Id.astype(str), note=" a\u00a0b\t")

@@ -1,8 +1,9 @@
 """Complete a schema whose keys and times are given, so that every table has an account of its rows' times."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import replace
+from typing import TypeVar
 
 from relforge.database.database import Database
 from relforge.database.engine import Engine
@@ -12,14 +13,16 @@ from relforge.database.infer.placeholders import add_placeholders
 from relforge.database.infer.sample import Sample
 from relforge.database.visibility import Timeline, Visibility
 
+D = TypeVar("D", bound=Database)
 
-def with_accounts(database: Database) -> Database:
+
+def with_accounts(database: D, open_engine: Callable[[D], Engine] = Engine) -> D:
     """For a schema that the user wrote. A table that states its `kind` is taken as it is."""
     schema = database.schema.model_copy(deep=True)
     if not (open_tables := [name for name, table in schema.tables.items() if not table.kind]):
         return database
     evidence = []
-    with closing(Engine(replace(database, schema=schema))) as engine:
+    with closing(open_engine(replace(database, schema=schema))) as engine:
         for name in open_tables:
             evidence += add_placeholders(engine, name, schema.tables[name].clocks)
         evidence += add_kinds(engine, {})
