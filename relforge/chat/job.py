@@ -1,5 +1,6 @@
 """Work on a thread of its own, so that the prompt or the server stays free and can stop it."""
 
+import atexit
 import ctypes
 import threading
 from collections.abc import Callable
@@ -37,6 +38,8 @@ class Job(Future[Result], Generic[Result]):
             finally:
                 with self._stopping:
                     self._stoppable = False
+                # An ending thread frees its DuckDB cursors, which aborts the process if Python is shutting down.
+                atexit.register(self._thread.join)
             self.set_result(result)
         except BaseException as error:
             self.set_exception(error)

@@ -172,3 +172,9 @@ def test_a_range_that_fits_two_tables_or_a_scale_is_no_reference(infer):
     keys = np.arange(1, 241)
     assert not links(infer({"a": {"id": keys}, "b": {"id": keys}, "c": {"w": 1.5, "x": some(keys, 900)}}))
     assert not links(infer({"a": {"id": IDS}, "c": {"w": 1.5, "share": some(IDS)}}))
+
+
+def test_an_amount_in_the_range_of_a_key_is_no_second_reference(infer):
+    keys = np.arange(1, 241)
+    found = infer({"shops": {"id": keys}, "sales": {"shop_id": some(keys, 900), "x": some(keys[::-1], 900)}})
+    assert links(found) == {"sales.shop_id -> shops"}

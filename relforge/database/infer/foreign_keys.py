@@ -66,6 +66,10 @@ def simple_matches(engine: Engine, samples: Mapping[str, Sample], keys: Mapping[
             best[child, column] = score, Match(link, contained, reason, strength >= NAMED or _ends_with(column, key))
     # Where two tables are numbered alike and neither extends the other, a range fits both.
     unclear = {column for column, fits in by_range.items() if len(fits - best.keys()) > 1}
+    # A range is too weak a sign for a second key between two tables.
+    joined = {(match.link.child, match.link.parent) for score, match in best.values() if score[0] != BY_RANGE}
+    joined |= {(link.child, link.parent) for link in engine.database.schema.relationships}
+    unclear |= {column for column, (_, match) in best.items() if (match.link.child, match.link.parent) in joined}
     return [match for column, (score, match) in best.items() if score[0] != BY_RANGE or column not in unclear]
 
 
