@@ -18,7 +18,7 @@ FORMAT_VERSION = 2
 MANIFEST, RESULT, FEATURES = "run.json", "result.json", "features.json"
 MODEL, LABELS, TRIALS, EXCHANGES = "model", "training_labels.parquet", "trials.jsonl", "exchanges.jsonl"
 Record = TypeVar("Record", bound=BaseModel)
-RuleKind = Literal["activity", "past", "average", "column", "group", "constant"]
+RuleKind = Literal["activity", "past", "average", "own", "column", "group", "constant"]
 
 
 class Manifest(BaseModel):

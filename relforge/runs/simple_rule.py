@@ -1,6 +1,6 @@
 """The simple rule that a run has to beat, and whether it does. Nothing here reads a test label.
 
-A rule is an ordinary model on at most two ordinary features, so a run can be saved, scored and exported with it.
+A rule is an ordinary model on a few ordinary features, so a run can be saved, scored and exported with it.
 """
 
 import time
@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from relforge.features.feature import Feature
-from relforge.features.library.simple import activities, own_past
+from relforge.features.library.simple import activities, own_past, own_totals
 from relforge.features.values import fingerprint
 from relforge.ml import metrics
 from relforge.ml.learners import Recipe
@@ -24,12 +24,14 @@ RULE_ENDS = 0.54
 """The share of a time budget after which no further rule is tried."""
 FITTED_COLUMNS, MULTIPLIED_COLUMNS = 2, 6
 """How many of the strongest single columns get each learner, and how many more are tried as a mere multiple."""
+OWN_COLUMNS = 12
 CLEAR_ON_FOLDS, CLEAR_ON_VALIDATION = 1, 2
 """In standard errors."""
 KINDS: dict[RuleKind, str] = {
     "activity": "recency and frequency",
     "past": "the label's own past",
     "average": "a moving average or total",
+    "own": "a linear model of the row's own columns",
     "column": "one column",
     "group": "the usual label of a group",
     "constant": "one guess for all rows",
@@ -81,7 +83,8 @@ def _short_list(bench: Workbench, dropped: set[bytes], deadline: float) -> Itera
     catalog, seed = bench.library.catalog, bench.settings.seed
     past, tables = own_past(catalog), activities(catalog)
     events = [feature for table in tables for feature in (*table.recency, *table.frequency, *table.averages)]
-    pool = _Pool(bench, [*past, *events, *bench.library.joined()], dropped, deadline)
+    own = [*bench.library.joined(), *own_totals(catalog)]
+    pool = _Pool(bench, [*past, *events, *own], dropped, deadline)
     learners = [Recipe(variant="quick", seed=seed), Recipe(learner="linear", seed=seed)]
     yield pool.candidate("constant", [], learners[0])
 
@@ -100,6 +103,9 @@ def _short_list(bench: Workbench, dropped: set[bytes], deadline: float) -> Itera
         for name in dict.fromkeys([*past_columns, *singles[:MULTIPLIED_COLUMNS]]):
             if kind(name) != "group":
                 yield pool.candidate(kind(name), [name], Recipe(learner="multiple", seed=seed))
+    # With no past to go by, weak signs in several columns are often all there is, and a search drowns them in noise.
+    if catalog.timeline.visibility.own_time and len(columns := pool.distinct(pool.ranked(own), OWN_COLUMNS)) > 1:
+        yield pool.candidate("own", columns, learners[1])
     pairs = [pool.ranked(table.recency) + pool.ranked(table.frequency)[:1] for table in tables]
     pairs = sorted((pair for pair in pairs if len(pair) == 2), key=pool.strength, reverse=True)
     for recipe in learners:
@@ -140,7 +146,7 @@ class _Pool:
 
     def candidate(self, kind: RuleKind, names: list[str], recipe: Recipe) -> Candidate:
         description = KINDS[kind]
-        if names:
+        if names and kind != "own":
             description += f" ({'; '.join(self._sources[name][1] for name in names)})"
-        features = [self._sources[name][0] for name in names]
-        return Candidate(Rule(kind=kind, description=description, recipe=recipe), features, names)
+        features = {self._sources[name][0].id: self._sources[name][0] for name in names}
+        return Candidate(Rule(kind=kind, description=description, recipe=recipe), list(features.values()), names)

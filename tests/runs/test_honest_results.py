@@ -57,6 +57,17 @@ def shown(run, capsys):
     return capsys.readouterr().out
 
 
+def test_a_row_at_its_own_time_has_a_linear_model_of_its_columns_and_items_to_beat(tmp_path):
+    rng, count = np.random.default_rng(0), 2000
+    parcels = pd.DataFrame({"parcel_id": range(count), "km": rng.normal(size=count), "floor": rng.normal(size=count)})
+    parcels["sent"] = pd.Timestamp("2021-03-01") + pd.to_timedelta(np.sort(rng.uniform(0, 300, count)), "D")
+    boxes = pd.DataFrame({"parcel_id": parcels.parcel_id.repeat(2), "kg": rng.normal(size=2 * count)})
+    risk = parcels.km + parcels.floor + boxes.groupby("parcel_id").kg.sum() + rng.logistic(size=count)
+    tables = {"parcels": parcels.assign(damaged=risk > 0), "boxes": boxes}
+    result = relforge.run(tables, "parcels.damaged", tmp_path / "run", rounds=1).result
+    assert result.simple_rule.kind == "own" and result.simple_test > 0.82
+
+
 def test_a_rule_that_wins_is_the_run(run, tmp_path):
     result, saved = run.result, pd.read_parquet(run.folder / "predictions.parquet")
     assert result.simple_rule.used and result.alarms == []

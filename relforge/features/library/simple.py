@@ -48,6 +48,15 @@ def activities(catalog: Catalog) -> list[Activity]:
     return [_activity(events) for events in near[:MOST_TABLES]]
 
 
+def own_totals(catalog: Catalog) -> list[Feature]:
+    """The number and the totals of the items that came with the row to predict."""
+    paths = [path for path in explore(catalog, entity_path(catalog), depth=1) if path.many and path.is_own]
+    found = [events_of(catalog, join(catalog, path))[0] for path in paths if catalog.timeline.own_items(path.table)]
+    # Sums of worked-out measures, such as ages, mostly repeat the number of items.
+    stored = [replace(events, numbers=[number for number in events.numbers if number.profile]) for events in found]
+    return [feature for events in stored for feature in basic.aggregates(events, None, ("sum",), 0)]
+
+
 def _activity(events: Events) -> Activity:
     since = Output(f"days since the last of {events.label}", days_between(f"max({events.clock})", "$cutoff"))
     recency = draft(f"recency of {events.label}", [since], events.body(), events.label)
