@@ -258,8 +258,8 @@ def _ratios(payoffs: list[Payoff], rows: int) -> list[Feature]:
     own = [p for p in numbers if not p.feature.path and p.feature.subjects.get(p.column) == _meaning(p)][:2]
     terms = own + [p for p in numbers if p.feature.path][: RATIO_TERMS * (3 if rows < FEW_ROWS else 1)]
     outputs = [
-        Output(f"{_meaning(a)} over {_meaning(b)}", f"({_alone(a)}) / nullif(({_alone(b)}), 0)")
-        for a, b in combinations(terms, 2)
+        Output(f"{_meaning(a)} over {_meaning(b)}", f"({a_sql}) / nullif(({b_sql}), 0)")
+        for (a, a_sql), (b, b_sql) in combinations([(term, _alone(term)) for term in terms if own], 2)
         if a in own and b not in own
     ]
     return draft("ratios of the strongest features", outputs, "")
