@@ -16,7 +16,7 @@ from relforge.runs.records import KeptFeatures, Manifest
 from relforge.runs.search import Search
 from relforge.runs.sources import column_sources
 
-MANY_ORPHANS = 0.1
+MANY_ORPHANS, MANY_NOT_IN_A_CATALOGUE = 0.1, 0.25
 """Deleted parents and test accounts leave a few in most databases."""
 MOST_OF_THE_GAIN = 0.5
 
@@ -71,7 +71,9 @@ def _orphans(search: Search, features: KeptFeatures) -> Iterator[str]:
             continue
         facts = link_facts(bench.timeline, link)
         keyed = facts.links + facts.orphans
-        if facts.orphans > MANY_ORPHANS * keyed:
+        # A row that its catalogue lacks only loses some details, while an event without its subject counts for nobody.
+        is_catalogue = link.parent != search.manifest.visibility.entity and not bench.timeline.is_timed(link.parent)
+        if facts.orphans > (MANY_NOT_IN_A_CATALOGUE if is_catalogue else MANY_ORPHANS) * keyed:
             yield (
                 f"{facts.orphans / keyed:.0%} of the keys in {link.child}.{'+'.join(link.columns)} match no row of "
                 f"{link.parent}, so the labels and features that follow that key miss those {facts.orphans:,} orphan "

@@ -99,6 +99,17 @@ def test_the_paper_keeps_its_own_model_and_orphans_raise_an_alarm(tmp_path, caps
         assert text.index(alarm) < text.index("simple rule")
 
 
+@pytest.mark.parametrize(("missing", "alarms"), [(6, 0), (16, 1)])
+def test_a_catalogue_may_lack_more_rows_before_an_alarm(missing, alarms, tmp_path):
+    rng = np.random.default_rng(0)
+    goods = pd.DataFrame({"good_id": range(40), "weight": rng.normal(size=40)})
+    sales = pd.DataFrame({"sale_id": range(1200), "good_id": np.arange(1200) % 40})
+    sales["returned"] = goods.weight[sales.good_id].to_numpy() + rng.normal(size=1200) > 0
+    task = relforge.Task.parse("sales.returned", group=False)
+    run = relforge.run({"goods": goods[missing:], "sales": sales}, task, tmp_path, rounds=1)
+    assert sum("orphan" in alarm for alarm in run.result.alarms) == alarms
+
+
 def test_a_rule_reads_nothing_that_the_user_dropped(run, tmp_path):
     (query,), (column,) = run.kept.queries, run.kept.columns
     with Search(station(), run.manifest.task, tmp_path, run.manifest.settings) as search:
