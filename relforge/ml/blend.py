@@ -2,6 +2,7 @@
 
 import numpy as np
 from pydantic import BaseModel
+from threadpoolctl import threadpool_limits
 
 from relforge.ml import metrics
 from relforge.ml.target import Target
@@ -66,5 +67,7 @@ def _solve(target: Target, labels: np.ndarray, members: dict[str, np.ndarray]) -
     bounds = [(0, None)] * count + [(None, None)] * (len(even) - count)
     # A regression blend stays an average: stretching it would follow the drift of the folds, not the signal.
     constraints = [{"type": "eq", "fun": lambda values: values.sum() - 1}] * (target.type == "regression")
-    values = minimize(cost, start, method="SLSQP", bounds=bounds, constraints=constraints, options={"maxiter": 40}).x
+    with threadpool_limits(1, "blas"):  # the last digits depend on the number of threads
+        found = minimize(cost, start, method="SLSQP", bounds=bounds, constraints=constraints, options={"maxiter": 40})
+    values = found.x
     return Blend(weights=dict(zip(members, values[:count].tolist(), strict=True)), bias=[float(values[count:].sum())])

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 from relforge.ml import training
-from relforge.ml.blend import Blend
+from relforge.ml.blend import Blend, fit_blend
 from relforge.ml.encoding import matrix
 from relforge.ml.folds import Fold, thin_common_class
 from relforge.ml.learners import LEARNERS, Recipe
@@ -82,3 +83,14 @@ def test_the_level_follows_the_latest_rows_beyond_chance(latest, expected):
     model, x = Model(ModelCard(target=target, codes=[], recipes=[], blend=blend), []), np.zeros((1000, 0))
     shifted = training.at_latest_rate(model, x, (np.arange(1000) < 1000 * latest).astype(int))
     assert shifted.predict(x[:1]) == pytest.approx(expected, abs=0.001)
+
+
+def test_a_blend_does_not_depend_on_the_number_of_threads():
+    random = np.random.default_rng(0)
+    for _ in range(4):
+        labels, blends = random.integers(0, 2, 400), []
+        members = {name: 2 * labels - 1 + random.normal(0, 2, 400) for name in "abcde"}
+        for threads in (2, 1):
+            with threadpool_limits(threads, "blas"):
+                blends.append(fit_blend(BINARY, labels, members))
+        assert blends[0] == blends[1]

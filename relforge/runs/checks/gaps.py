@@ -22,6 +22,8 @@ class Gaps(BaseModel):
     rows: int
     usual: float
     limit: float
+    longest: float
+    """Of all gaps once the table was under way, ordinary or not."""
     start: float
     """When the table had its first `rows` rows."""
     known: list[tuple[float, float]] = []
@@ -52,7 +54,8 @@ class Gaps(BaseModel):
         if known and known[-1][1] == last_cutoff > bulk_end:
             return None
         yearly = [(start, stop) for start, stop in known if start >= begin and stop - start < YEAR]
-        return cls(rows=rows, usual=usual, limit=limit, start=starts[0], known=known, yearly=yearly)
+        longest = float((ends - starts)[starts >= begin].max())
+        return cls(rows=rows, usual=usual, limit=limit, longest=longest, start=starts[0], known=known, yearly=yearly)
 
     def is_broken(self, arrivals: Totals, cutoff: float) -> bool:
         """Whether the gap at `cutoff` is unlike any in training. `arrivals` end there."""

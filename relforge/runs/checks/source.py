@@ -143,13 +143,15 @@ class SourceChecks:
     def _missed_period(self, table: str, gaps: Gaps, arrivals: Totals, cutoff: float) -> str | None:
         """Totals that come for every week or month are due as soon as their period is over."""
         grain = self._timeline.schema.tables[table].period
-        if grain in (None, "hour", "day") or not len(arrivals.rows) or gaps.usual > 1.5 * length(grain).total_seconds():
+        if grain in (None, "hour", "day") or not len(arrivals.rows):
+            return None
+        if gaps.longest > 1.5 * length(grain).total_seconds():  # training lacked a period too
             return None
         last = gaps.last_time(arrivals)
         start = literal(pd.Timestamp(last, unit="s").to_pydatetime())
-        if cutoff < seconds(self._timeline.engine.value(f"SELECT {period_end(start, grain)}")) + HOUR * (
-            last % DAY > 0
-        ):
+        due = seconds(self._timeline.engine.value(f"SELECT {period_end(start, grain)}"))
+        summer_time = HOUR if last % DAY else 0
+        if cutoff < due + summer_time:
             return None
         return f"The table {table} stops on {date_of(last)}, and lacks the next {grain}, so everyone would look idle."
 
